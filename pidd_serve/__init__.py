@@ -45,8 +45,8 @@ if TYPE_CHECKING:
     from pidd_serve.door.hook import App, DoorContext, DoorHook, DoorInput
     from pidd_serve.harnesses.model import ModelAgent
     from pidd_serve.host.place import PlaceOutcome, local_place
-    from pidd_serve.host.serve import serve_run
     from pidd_serve.http.mount import MountedDoor, create_asgi_app
+    from pidd_serve.process.serve import serve_run
     from pidd_serve.run.fork import fork_run
     from pidd_serve.run.opening import open_run
     from pidd_serve.run.record import RunRecord, door_entries, door_took, read_run_status
@@ -119,7 +119,7 @@ _MODULES = {
     "harnesses.model": ("ModelAgent",),
     "host.place": ("PlaceOutcome", "local_place"),
     "door.hook": ("App", "DoorContext", "DoorHook", "DoorInput"),
-    "host.serve": ("serve_run",),
+    "process.serve": ("serve_run",),
     "http.mount": ("MountedDoor", "create_asgi_app"),
     "run.fork": ("fork_run",),
     "run.opening": ("open_run",),

@@ -11,18 +11,19 @@ from pathlib import Path
 from typing import Any, Final, Self, TypeAlias
 from unittest import mock
 
-from pidd_serve import clock, wire
-from pidd_serve.codec import encode_value
 from pidd_serve.door.hook import App
 from pidd_serve.door.instance import Door
 from pidd_serve.errors import FencedError, UsageError
 from pidd_serve.options import StrPath, checked_options
+from pidd_serve.protocol import wire
+from pidd_serve.protocol.codec import encode_value
+from pidd_serve.protocol.wire import Content, Json, WhenBusy
 from pidd_serve.run.layout import Layout
-from pidd_serve.run.opening import Hold
+from pidd_serve.run.opening import RunClaim
 from pidd_serve.run.record import read_store
 from pidd_serve.turns.hook import Turns
 from pidd_serve.turns.turn import Turn
-from pidd_serve.wire import Content, Json, WhenBusy
+from pidd_serve.util import clock
 
 Servable: TypeAlias = App | Turns | Callable[[Turn], Awaitable[object]]
 
@@ -146,7 +147,7 @@ class TestRun:
     async def start(self, app: Servable | None = None) -> None:
         """Start the next instance, after `stop`."""
         self._app = self._app if app is None else _as_app(app)
-        hold, self._door = Hold(self.dir), Door(self._options)
+        hold, self._door = RunClaim(self.dir), Door(self._options)
         self._life = asyncio.create_task(self._door.serve(hold, self._app, None, lambda: None))
         await self._door.opened
         if self._door.failure:

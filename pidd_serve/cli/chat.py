@@ -10,15 +10,15 @@ import sys
 import termios
 from typing import TYPE_CHECKING, Any, Final
 
-from pidd_serve.cli.talk import words
-from pidd_serve.cli.talk.connect import add_target, connect, reworded
-from pidd_serve.cli.talk.screen import Screen
-from pidd_serve.cli.talk.view import View
-from pidd_serve.codec import decode_body
+from pidd_serve.cli.terminal_ui import status_text
+from pidd_serve.cli.terminal_ui.connect import add_target, connect, reworded
+from pidd_serve.cli.terminal_ui.screen import Screen
+from pidd_serve.cli.terminal_ui.turn_printer import TurnPrinter
 from pidd_serve.errors import BadRequestError, ConflictError, PiddError, UnauthorizedError, UnavailableError, UsageError
-from pidd_serve.following import as_text
-from pidd_serve.terminal import one_line
-from pidd_serve.wire import Json, text_of
+from pidd_serve.protocol.codec import decode_body
+from pidd_serve.protocol.turn_filter import as_text
+from pidd_serve.protocol.wire import Json, text_of
+from pidd_serve.util.terminal import one_line
 
 if TYPE_CHECKING:
     from pidd_serve.client import DoorClient, TurnStream
@@ -71,7 +71,7 @@ class _Chat:
     def __init__(self, client: DoorClient, screen: Screen, runner: asyncio.Runner) -> None:
         self._client, self._screen, self._call = client, screen, runner.run
         self._attended = sys.stdin.isatty()
-        self._last: tuple[TurnStream, View] | None = None
+        self._last: tuple[TurnStream, TurnPrinter] | None = None
 
     def run(self) -> None:
         """Talk until the input ends, which raises `EOFError`."""
@@ -100,7 +100,7 @@ class _Chat:
             joining = False
 
     def _recap(self) -> None:
-        view = View(self._screen)
+        view = TurnPrinter(self._screen)
         for entry in self._call(self._client.entries(limit=_RECAP_ENTRIES)):
             if entry["kind"] == "pi.user":
                 self._screen.line(f"> {text_of(entry['model'][0]['content'])}")
@@ -130,8 +130,8 @@ class _Chat:
         self._call(self._client.resume(request_id))
         self._play(self._client.follow(request_id))
 
-    def _play(self, turn: TurnStream, view: View | None = None) -> None:
-        view = view or View(self._screen)
+    def _play(self, turn: TurnStream, view: TurnPrinter | None = None) -> None:
+        view = view or TurnPrinter(self._screen)
         self._last = turn, view
         try:
             while ask := self._call(self._watch(turn, view)):
@@ -145,9 +145,9 @@ class _Chat:
         view.finish(turn.reply)
         if (state := turn.reply["turn"]["state"]) != "done":
             hint = "" if state == "aborted" else " /resume tries it again."
-            self._screen.line(one_line(words.ending(turn.reply)) + hint, dim=False)
+            self._screen.line(one_line(status_text.ending(turn.reply)) + hint, dim=False)
 
-    async def _watch(self, turn: TurnStream, view: View) -> Json | None:
+    async def _watch(self, turn: TurnStream, view: TurnPrinter) -> Json | None:
         """Show the turn until its end, or until an ask, which is returned."""
         self._screen.status(view.status)
         async with contextlib.aclosing(aiter(turn)) as events:

@@ -10,7 +10,7 @@ from pidd_serve.errors import BadStoreError, PiddError
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.record import no_run
 from pidd_serve.store.audit import audit
-from pidd_serve.terminal import one_line
+from pidd_serve.util.terminal import one_line
 
 EXAMPLES: Final = """\
   pidd-serve check runs/demo

@@ -65,7 +65,7 @@ _TAKES: Final = {
 def app_from(args: argparse.Namespace) -> App:
     harness, given = harness_settings(args)
     if harness == "app":
-        from pidd_serve.host.loading import load_app
+        from pidd_serve.process.loading import load_app
 
         return load_app(given["app"])
     if harness == "model":

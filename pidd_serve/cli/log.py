@@ -9,8 +9,8 @@ import time
 from collections.abc import Iterator
 from typing import Final
 
-from pidd_serve.cli.story import Story
-from pidd_serve.codec import decode, describe
+from pidd_serve.cli.journal_text import JournalText
+from pidd_serve.protocol.codec import decode, describe
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.record import no_run, read_address, read_store
 from pidd_serve.store.reads import Reads
@@ -36,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     layout = Layout(args.dir)
     token_file = next(filter(os.path.exists, (layout.token_link, layout.token)), None)
-    story = Story(read_address(args.dir), token_file)
+    story = JournalText(read_address(args.dir), token_file)
     try:
         for entries in _batches(layout, follow=args.follow):
             if args.json:
@@ -50,7 +50,7 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
-def _told(story: Story, entries: list[bytes], layout: Layout) -> Iterator[str]:
+def _told(story: JournalText, entries: list[bytes], layout: Layout) -> Iterator[str]:
     try:
         yield from map(story.tell, map(decode, entries))
     except (ValueError, LookupError, TypeError) as error:

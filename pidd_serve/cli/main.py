@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Final, NoReturn
 
 from pidd_serve.errors import PiddError, UsageError
-from pidd_serve.terminal import one_line
+from pidd_serve.util.terminal import one_line
 
 # Each is a module here, with `EXAMPLES`, `configure(parser)` and `main(args) -> int`.
 COMMANDS: Final = {

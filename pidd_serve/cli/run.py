@@ -13,16 +13,16 @@ from typing import Final, NoReturn
 
 import uvloop
 
-from pidd_serve import logs
 from pidd_serve.cli.flags import INSTANCE_FLAGS, add_flags, options_from, settings
 from pidd_serve.cli.harness import HARNESS_FLAGS, app_from
 from pidd_serve.errors import AppError, PiddError
-from pidd_serve.host.listen import Inheritance
-from pidd_serve.host.loop import run_to_end
-from pidd_serve.host.serve import refuse_waiting, serve
 from pidd_serve.options import Options
+from pidd_serve.process.listen import Inheritance
+from pidd_serve.process.loop import run_to_end
+from pidd_serve.process.serve import refuse_waiting, serve
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.opening import kill_orphans
+from pidd_serve.util import logs
 
 EXAMPLES: Final = """\
   pidd-serve run runs/demo

@@ -9,14 +9,14 @@ import signal
 import sys
 from typing import TYPE_CHECKING, Final
 
-from pidd_serve.cli.talk import words
-from pidd_serve.cli.talk.connect import add_target, connect, reworded
-from pidd_serve.cli.talk.screen import Screen
-from pidd_serve.codec import encode
+from pidd_serve.cli.terminal_ui import status_text
+from pidd_serve.cli.terminal_ui.connect import add_target, connect, reworded
+from pidd_serve.cli.terminal_ui.screen import Screen
 from pidd_serve.errors import PiddError, UnauthorizedError, UnavailableError, UsageError
-from pidd_serve.following import as_text
-from pidd_serve.terminal import one_line
-from pidd_serve.wire import WHEN_BUSY, Json
+from pidd_serve.protocol.codec import encode
+from pidd_serve.protocol.turn_filter import as_text
+from pidd_serve.protocol.wire import WHEN_BUSY, Json
+from pidd_serve.util.terminal import one_line
 
 if TYPE_CHECKING:
     from pidd_serve.client import DoorClient
@@ -64,7 +64,7 @@ def main(args: argparse.Namespace) -> int:
         screen.settle(reply.get("answer", {}).get("text", ""))
     if state != "done":
         resume = client.curl("resume", {"requestId": reply["requestId"]})
-        sending.tell(words.ending(reply) + ("" if state == "aborted" else f" To resume it: {resume}"))
+        sending.tell(status_text.ending(reply) + ("" if state == "aborted" else f" To resume it: {resume}"))
     return 0 if state == "done" else 1
 
 
@@ -126,7 +126,7 @@ class _Sending:
                     screen.add("".join(each["delta"] for each in event["changes"] if each["type"] == "text_delta"))
                 elif event["type"] == "message_end" and event["entry"]["kind"] == "pi.assistant":
                     superseded = True
-                elif status := words.status_for(event):
+                elif status := status_text.status_for(event):
                     screen.status(status)
 
     def _tell_asks(self, asks: list[Json]) -> None:

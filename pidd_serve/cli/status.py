@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 from typing import Final
 
-from pidd_serve import clock
 from pidd_serve.cli.main import complain
-from pidd_serve.codec import encode
 from pidd_serve.errors import PiddError
+from pidd_serve.protocol.codec import encode
 from pidd_serve.run.record import RunRecord, no_run, read_run_status
-from pidd_serve.terminal import one_line
+from pidd_serve.util import clock
+from pidd_serve.util.terminal import one_line
 
 EXAMPLES: Final = """\
   pidd-serve status runs/*

@@ -8,16 +8,16 @@ import os
 import signal
 from typing import Final
 
-from pidd_serve import logs, system
+from pidd_serve.access.secrets import Secrets
 from pidd_serve.cli.flags import INSTANCE_FLAGS, add_flags, options_from, settings
 from pidd_serve.cli.harness import HARNESS_FLAGS
 from pidd_serve.errors import FencedError
-from pidd_serve.harnesses.secrets import hide_keys
-from pidd_serve.host.launch import Command
-from pidd_serve.host.listen import Inheritance
+from pidd_serve.host.launch import LaunchCommand
 from pidd_serve.host.supervisor import Supervisor
 from pidd_serve.options import Options
+from pidd_serve.process.listen import Inheritance
 from pidd_serve.run.layout import Layout
+from pidd_serve.util import logs, system
 
 EXAMPLES: Final = """\
   pidd-serve supervise runs/demo --app agent.py:app
@@ -43,11 +43,13 @@ def main(args: argparse.Namespace) -> int:
         for flag in (*HARNESS_FLAGS, *INSTANCE_FLAGS)
         for text in getattr(args, flag.dest) or ()
     ]
-    hide_keys()  # Our environment holds the same keys as an instance's.
-    return asyncio.run(_supervise(Command(Layout(args.dir).dir, flags, os.environ, os.getcwd()), options, inheritance))
+    Secrets().hide_from_children()  # Our environment holds the same keys as an instance's.
+    return asyncio.run(
+        _supervise(LaunchCommand(Layout(args.dir).dir, flags, os.environ, os.getcwd()), options, inheritance)
+    )
 
 
-async def _supervise(command: Command, options: Options, inheritance: Inheritance) -> int:
+async def _supervise(command: LaunchCommand, options: Options, inheritance: Inheritance) -> int:
     supervisor = Supervisor(command, options, inheritance.listener)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, supervisor.stop)

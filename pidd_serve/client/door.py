@@ -7,13 +7,13 @@ import os
 from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import Any, Final, Self
 
-from pidd_serve.client.events import Place, fill
-from pidd_serve.client.link import Link
+from pidd_serve.client.events import StreamPosition, fill
+from pidd_serve.client.transport import Transport
 from pidd_serve.client.turn import TurnStream
-from pidd_serve.curl import curl_command
 from pidd_serve.errors import PiddError, UsageError
 from pidd_serve.options import StrPath
-from pidd_serve.wire import Content, Json, WhenBusy
+from pidd_serve.protocol.curl import curl_command
+from pidd_serve.protocol.wire import Content, Json, WhenBusy
 
 # Long enough for a deploy: a drain, an abort, a close and the next start.
 RETRY_FOR_S: Final = 60.0
@@ -45,7 +45,7 @@ class DoorClient:
         for seconds in (retry_for, connect_for):
             if not (isinstance(seconds, int | float) and seconds >= 0):
                 raise UsageError(f"The time to retry for must be a number of seconds, 0 or more, not {seconds!r}.")
-        self._link = Link(target, token, token_file, retry_for, connect_for, on_retry)
+        self._link = Transport(target, token, token_file, retry_for, connect_for, on_retry)
 
     async def __aenter__(self) -> Self:
         return self
@@ -128,7 +128,7 @@ class DoorClient:
         """
         if tail is not None and after is not None:
             raise UsageError("Give tail or after, not both.")
-        place = Place(tail, after)
+        place = StreamPosition(tail, after)
         async with contextlib.aclosing(fill(self._link, place)) as frames:
             async for _ in frames:
                 while place.pending:

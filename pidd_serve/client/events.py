@@ -6,14 +6,14 @@ import codecs
 from collections import deque
 from collections.abc import AsyncGenerator
 
-from pidd_serve.client.link import ConnectionLost, Link, Patience
-from pidd_serve.codec import decode
+from pidd_serve.client.transport import Backoff, ConnectionLost, Transport
 from pidd_serve.errors import UnavailableError
-from pidd_serve.following import data_of, events_of, half_events
-from pidd_serve.wire import OPEN_STATES, Json
+from pidd_serve.protocol.codec import decode
+from pidd_serve.protocol.turn_filter import data_of, events_of, half_events
+from pidd_serve.protocol.wire import OPEN_STATES, Json
 
 
-class Place:
+class StreamPosition:
     """A reader's place in a run's events. A later connection's snapshot becomes the events that were missed."""
 
     def __init__(self, tail: int | None = None, after: int | None = None) -> None:
@@ -82,9 +82,9 @@ class Place:
             self.take([{**self._run, "type": "run_end", **({} if state == "done" else {"state": state})}])
 
 
-async def fill(link: Link, place: Place) -> AsyncGenerator[None]:
+async def fill(link: Transport, place: StreamPosition) -> AsyncGenerator[None]:
     """Keep putting events in `place.pending`, and yield after each frame."""
-    patience = Patience(link)
+    backoff = Backoff(link)
     while True:
         try:
             async with link.open("/events", None, place.query()) as response:
@@ -99,11 +99,11 @@ async def fill(link: Link, place: Place) -> AsyncGenerator[None]:
                             place.take(decode(frame[b"data"]))
                         else:
                             continue
-                        patience.reset()
+                        backoff.reset()
                         yield
             raise ConnectionLost(f"The door at {link.address} ended its event stream.")
         except UnavailableError as error:
-            await patience.pause(error)
+            await backoff.pause(error)
 
 
 class Frames:

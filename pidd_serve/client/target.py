@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import httpx
 
-from pidd_serve.curl import reachable
+from pidd_serve.access.token_files import read_token
 from pidd_serve.errors import UsageError
-from pidd_serve.http.tokens import read_token
 from pidd_serve.options import StrPath
+from pidd_serve.protocol.curl import reachable
 from pidd_serve.run.layout import Layout
 
 

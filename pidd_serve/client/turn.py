@@ -7,10 +7,10 @@ import contextlib
 from collections.abc import AsyncGenerator, Iterator
 from typing import Any, Final
 
-from pidd_serve.client.events import Place, fill
-from pidd_serve.client.link import Link, error_of
-from pidd_serve.following import TurnScope, data_of, half_events
-from pidd_serve.wire import OPEN_STATES, Json
+from pidd_serve.client.events import StreamPosition, fill
+from pidd_serve.client.transport import Transport, error_of
+from pidd_serve.protocol.turn_filter import TurnScope, data_of, half_events
+from pidd_serve.protocol.wire import OPEN_STATES, Json
 
 # The reply can overtake the stream. The stream's rest is only for show, so it is not awaited for long.
 _CATCH_UP_S: Final = 1.0
@@ -25,11 +25,11 @@ class TurnStream:
     Leaving the loop drops the connections, so that the run can park. Looping again goes on from the same place.
     """
 
-    def __init__(self, link: Link, request_id: str, body: Json | None) -> None:
+    def __init__(self, link: Transport, request_id: str, body: Json | None) -> None:
         self.request_id = request_id
         self.reply: Json = {}
         self._link, self._body = link, body
-        self._place, self._scope = Place(tail=0), TurnScope(request_id)
+        self._place, self._scope = StreamPosition(tail=0), TurnScope(request_id)
         self._news = asyncio.Event()  # The turn's record may have changed.
 
     async def __aiter__(self) -> AsyncGenerator[Json]:

@@ -6,11 +6,10 @@ import asyncio
 from hashlib import blake2b
 from typing import TypeAlias
 
-from pidd_serve.codec import canonical, encode_value, quote
+from pidd_serve.door.context import InstanceContext, stopping_error
 from pidd_serve.door.driver import Driver
 from pidd_serve.door.hook import DoorInput
 from pidd_serve.door.plain import busy_error
-from pidd_serve.door.stage import Stage, stopping_error
 from pidd_serve.errors import (
     BadValueError,
     FencedError,
@@ -21,18 +20,19 @@ from pidd_serve.errors import (
     UnknownOutcomeError,
     WaitingError,
 )
+from pidd_serve.protocol.codec import canonical, encode_value, quote
+from pidd_serve.protocol.wire import OPEN_STATES, Json, text_of
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Request
 from pidd_serve.store.tx import Tx
-from pidd_serve.tasks import reject, resolve
-from pidd_serve.wire import OPEN_STATES, Json, text_of
+from pidd_serve.util.tasks import reject, resolve
 
 # A reply, the error that stands for one, or a promise of either.
 _Outcome: TypeAlias = "Json | PiddError | asyncio.Future[Json]"
 
 
 class Admission:
-    def __init__(self, stage: Stage, driver: Driver) -> None:
+    def __init__(self, stage: InstanceContext, driver: Driver) -> None:
         self._stage, self._driver = stage, driver
         # For each input, who waits for it: for the status of this record, or with None for its turn's end.
         self._waiters: dict[int, dict[asyncio.Future[Json], Request | None]] = {}

@@ -7,10 +7,10 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from pidd_serve.codec import quote
 from pidd_serve.limits import CHUNK_BYTES, MAX_FRAME_WEIGHT_BYTES, MAX_READER_LAG_BYTES
+from pidd_serve.protocol.codec import quote
 from pidd_serve.store.tx import Tx
-from pidd_serve.tasks import resolve
+from pidd_serve.util.tasks import resolve
 
 
 class Frame(NamedTuple):

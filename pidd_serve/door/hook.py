@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias
 
 from pidd_serve.errors import UsageError
-from pidd_serve.wire import Content, Json, WhenBusy, text_of
+from pidd_serve.protocol.wire import Content, Json, WhenBusy, text_of
 
 if TYPE_CHECKING:
     import anyio
 
-    from pidd_serve.door.stage import Stage
+    from pidd_serve.door.context import InstanceContext
     from pidd_serve.run.run import Run
 
 StopReason: TypeAlias = Literal["drain", "park", "release", "fence"]
@@ -40,7 +40,9 @@ class DoorContext:
 
     __slots__ = ("_emit", "_given_up", "_request_id", "_signal", "_stage")
 
-    def __init__(self, stage: Stage, emit: Callable[[Json, str | None], None], request_id: str | None = None) -> None:
+    def __init__(
+        self, stage: InstanceContext, emit: Callable[[Json, str | None], None], request_id: str | None = None
+    ) -> None:
         self._stage, self._emit, self._request_id = stage, emit, request_id
         self._signal: anyio.Event | None = None
         self._given_up = False

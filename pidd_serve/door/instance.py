@@ -9,13 +9,12 @@ import time
 from collections.abc import Callable
 from typing import Any, Final
 
-from pidd_serve import clock, logs
 from pidd_serve.door import views
 from pidd_serve.door.admission import Admission
+from pidd_serve.door.context import InstanceContext, caught, stopping_error
 from pidd_serve.door.driver import Driver
 from pidd_serve.door.hook import App, StopReason
 from pidd_serve.door.plain import PlainDriver
-from pidd_serve.door.stage import Stage, caught, stopping_error
 from pidd_serve.errors import (
     BadStoreError,
     FencedError,
@@ -28,13 +27,14 @@ from pidd_serve.errors import (
 )
 from pidd_serve.limits import OPENING_WAIT_S
 from pidd_serve.options import Options
+from pidd_serve.protocol.wire import Json
 from pidd_serve.run.layout import Layout
-from pidd_serve.run.opening import Hold, call_app
+from pidd_serve.run.opening import RunClaim, call_app
 from pidd_serve.store import outside
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.tx import Tx
-from pidd_serve.tasks import finish_within, poll_until, resolve
-from pidd_serve.wire import Json
+from pidd_serve.util import clock, logs
+from pidd_serve.util.tasks import finish_within, poll_until, resolve
 
 _END_REASONS: Final = {"park": "parking", "drain": "parking", "release": "released", "fence": "fenced"}
 # A turn that releases its run gets this long to return, so that it ends `done` and is not cut.
@@ -45,23 +45,24 @@ _WAKE_CHECK_S: Final = 0.1
 class Door:
     """`serve` runs the instance's whole life. Callers of the other methods first pass `ready`."""
 
-    stage: Stage
+    stage: InstanceContext
     driver: Driver
     admission: Admission
 
     def __init__(self, options: Options) -> None:
         self.options = options
+        self.tokens: tuple[str, ...] = ()
         loop = asyncio.get_running_loop()
         self.opened: asyncio.Future[None] = loop.create_future()  # Done once opening has ended, well or not.
         self.stop_asked: asyncio.Future[StopReason] = loop.create_future()
         self.failure: PiddError | None = None
         self.serving = False  # Open, and not yet asked to stop.
-        self.hold: Hold | None = None
+        self.hold: RunClaim | None = None
         self.waking = False  # The app's `on_wake` is running.
         self._staged = False
         self._hurry = False
 
-    async def serve(self, hold: Hold, app: App, address: str | None, on_ready: Callable[[], object]) -> None:
+    async def serve(self, hold: RunClaim, app: App, address: str | None, on_ready: Callable[[], object]) -> None:
         """Open the run and serve it until a stop. Raises what made the open fail, or the fence."""
         self.hold = hold
         opening = asyncio.ensure_future(self._open(hold, app, address))
@@ -161,10 +162,11 @@ class Door:
     async def resume(self, request_id: str) -> Json:
         return await self.stage.store.commit(lambda tx: self.admission.record(tx, self.driver.resume(tx, request_id)))
 
-    async def _open(self, hold: Hold, app: App, address: str | None) -> None:
+    async def _open(self, hold: RunClaim, app: App, address: str | None) -> None:
         run = await hold.prepare(app.seed, self.options.id, self.options.from_dir)
         self._store_file = Layout(run.dir).store.stat()
-        stage = self.stage = Stage(run, self.options, app.harness, self.stop)
+        stage = self.stage = InstanceContext(run, self.options, app.harness, self.stop)
+        stage.tokens = self.tokens
         drive = getattr(app.hook, "__door_driver__", None)
         driver = self.driver = drive(stage) if drive else PlainDriver(stage, app.hook)
         self.admission = Admission(stage, driver)
@@ -221,7 +223,7 @@ class Door:
     async def _release(self) -> None:
         self.stop("release")
 
-    async def _stop(self, hold: Hold) -> None:
+    async def _stop(self, hold: RunClaim) -> None:
         """The one way out, for a park, a drain, a release and a fence. Every stage is bounded."""
         resolve(self.opened, None)
         if not self._staged:

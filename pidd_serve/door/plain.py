@@ -8,11 +8,9 @@ import time
 from collections.abc import Sequence
 from typing import Any, Final
 
-from pidd_serve import logs
-from pidd_serve.codec import describe
+from pidd_serve.door.context import InstanceContext, Overrun, caught, stopping_error
 from pidd_serve.door.hook import AbortResult, DoorContext, DoorHook, DoorInput
 from pidd_serve.door.plain_turns import PlainTurns
-from pidd_serve.door.stage import Overrun, Stage, caught, stopping_error
 from pidd_serve.errors import (
     BusyError,
     ConflictError,
@@ -21,15 +19,17 @@ from pidd_serve.errors import (
     NotFoundError,
     UnknownOutcomeError,
 )
+from pidd_serve.protocol.codec import describe
 from pidd_serve.store.rows import Request
 from pidd_serve.store.tx import Tx
-from pidd_serve.tasks import poll_until
+from pidd_serve.util import logs
+from pidd_serve.util.tasks import poll_until
 
 _NEEDS_TURNS: Final = "This run's hook keeps its own turns, so the door cannot {}. That needs Turns."
 
 
 class PlainDriver:
-    def __init__(self, stage: Stage, hook: DoorHook) -> None:
+    def __init__(self, stage: InstanceContext, hook: DoorHook) -> None:
         self._stage, self._hook = stage, hook
         self._turns = PlainTurns(stage, self.busy)
         self._in_flight: dict[Request, DoorContext] = {}  # Admitted, and with no outcome yet.

@@ -12,12 +12,12 @@ from collections import deque
 from collections.abc import Callable
 from typing import Final
 
-from pidd_serve.door.stage import Stage
+from pidd_serve.door.context import InstanceContext
 from pidd_serve.errors import BadValueError
+from pidd_serve.protocol.wire import END_STATES, REQUEST_ID, Json, TurnState
 from pidd_serve.store.rows import Request
 from pidd_serve.store.tx import Tx
-from pidd_serve.tasks import poll_until
-from pidd_serve.wire import END_STATES, REQUEST_ID, Json, TurnState
+from pidd_serve.util.tasks import poll_until
 
 # A hook that never emits `run_end` owes one for every turn, so only the latest are remembered.
 _MAX_OWED_ENDS: Final = 256
@@ -26,7 +26,7 @@ _WATCH_PAUSE_S: Final = 0.01
 
 
 class PlainTurns:
-    def __init__(self, stage: Stage, busy: Callable[[], bool]) -> None:
+    def __init__(self, stage: InstanceContext, busy: Callable[[], bool]) -> None:
         self._stage, self._busy = stage, busy
         self._unsettled: dict[str, Request] = {}
         self._open: dict[str, Request] = {}

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from pidd_serve.door.context import InstanceContext
 from pidd_serve.door.driver import Driver
 from pidd_serve.door.feed import Reader
-from pidd_serve.door.stage import Stage
 from pidd_serve.errors import BadRequestError
+from pidd_serve.protocol.wire import Json
 from pidd_serve.run.record import wake_at
 from pidd_serve.store.reads import Reads
-from pidd_serve.wire import Json
 
 
 class Snapshot(NamedTuple):
@@ -22,7 +22,7 @@ class Snapshot(NamedTuple):
     reader: Reader
 
 
-def status(reads: Reads, stage: Stage, driver: Driver) -> Json:
+def status(reads: Reads, stage: InstanceContext, driver: Driver) -> Json:
     run, turn = reads.run(), driver.current()
     shown = {
         "run": stage.run.id,
@@ -37,7 +37,7 @@ def status(reads: Reads, stage: Stage, driver: Driver) -> Json:
     return {**shown, "turn": {"requestId": turn.request_id, **turn.shown_turn()}} if turn else shown
 
 
-def snapshot(reads: Reads, stage: Stage, driver: Driver, tail: int | None, after: int | None) -> Snapshot:
+def snapshot(reads: Reads, stage: InstanceContext, driver: Driver, tail: int | None, after: int | None) -> Snapshot:
     upto = stage.store.last_id
     fields: Json = {
         "inbox": [{"requestId": turn.request_id, "whenBusy": turn.when_busy} for turn in driver.inbox()],

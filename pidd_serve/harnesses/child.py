@@ -21,13 +21,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Final, Self, TypeVar
 
-from pidd_serve import system
-from pidd_serve.codec import too_large
+from pidd_serve.access.secrets import Secrets
 from pidd_serve.errors import TurnFailed
-from pidd_serve.harnesses.secrets import Secrets, hide_keys
 from pidd_serve.limits import CHUNK_BYTES, MAX_VALUE_BYTES
-from pidd_serve.tasks import resolve
+from pidd_serve.protocol.codec import too_large
 from pidd_serve.turns.turn import Turn
+from pidd_serve.util import system
+from pidd_serve.util.tasks import resolve
 
 T = TypeVar("T")
 
@@ -59,7 +59,7 @@ class Child:
     ) -> None:
         self._turn, self._loop, self._on_stderr = t, asyncio.get_running_loop(), on_stderr
         cwd = cwd or t.run.work
-        hide_keys()
+        secrets.hide_from_children()
         # Each has a name of its own, so that the children of a nested instance keep the outer mark too.
         mark = f"CHILD_MARK_{os.urandom(12).hex().upper()}"
 

@@ -7,12 +7,12 @@ import codecs
 from collections.abc import Sequence
 from typing import Final
 
-from pidd_serve.codec import too_large
+from pidd_serve.access.secrets import PAUSE_S, MaskedStream
 from pidd_serve.door.hook import App
 from pidd_serve.errors import ProcessLost, TurnFailed
 from pidd_serve.harnesses.child import Child
-from pidd_serve.harnesses.secrets import PAUSE_S, MaskedStream, Secrets, program_environment
 from pidd_serve.limits import MAX_VALUE_BYTES
+from pidd_serve.protocol.codec import too_large
 from pidd_serve.turns.hook import Turns
 from pidd_serve.turns.turn import Turn
 
@@ -20,7 +20,7 @@ _KEEP_SURROGATES: Final = "pidd_serve.keep_surrogates"
 _pass_surrogates: Final = codecs.lookup_error("surrogatepass")
 
 
-class Command:
+class ExecHarness:
     harness = "exec"
     runs_commands = True
 
@@ -30,10 +30,10 @@ class Command:
     async def __call__(self, t: Turn) -> str | None:
         if not self._replay:
             await t.hold_if_cut()  # From here on the command may have acted.
-        secrets = Secrets()
+        secrets = t.secrets
         decoder, masked = codecs.getincrementaldecoder("utf-8")(_KEEP_SURROGATES), secrets.stream()
         size = 0
-        async with Child(t, self._argv, program_environment(), secrets, on_stderr=t.alive) as child:
+        async with Child(t, self._argv, secrets.program_environment(), secrets, on_stderr=t.alive) as child:
             child.send(t.text.encode(errors="surrogatepass"), last=True)
             while data := await _read(t, child, masked):
                 size += len(data)
@@ -60,7 +60,7 @@ async def _read(t: Turn, child: Child, masked: MaskedStream) -> bytes:
 
 
 def exec_app(argv: Sequence[str], *, replay: bool) -> App:
-    return App(Turns(Command(argv, replay=replay), replay=True))
+    return App(Turns(ExecHarness(argv, replay=replay), replay=True))
 
 
 def _keep_surrogates(error: UnicodeError) -> tuple[str | bytes, int]:

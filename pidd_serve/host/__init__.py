@@ -1,1 +1,1 @@
-"""What surrounds an instance: sockets, signals, parking and supervising."""
+"""Supervising runs: holding their address, and starting an instance when one is needed."""

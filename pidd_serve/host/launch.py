@@ -13,16 +13,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from pidd_serve.codec import decode
-from pidd_serve.host.link import DRAIN, HURRY, LINK_VARIABLE, how_it_ended
-from pidd_serve.host.listen import Listener
 from pidd_serve.limits import CHUNK_BYTES
-from pidd_serve.tasks import resolve
+from pidd_serve.process.listen import Listener
+from pidd_serve.process.supervisor_link import DRAIN, HURRY, LINK_VARIABLE, how_it_ended
+from pidd_serve.protocol.codec import decode
+from pidd_serve.util.tasks import resolve
 
 _PACKAGE_HOME: Final = Path(__file__).parents[2]
 
 
-class Command(NamedTuple):
+class LaunchCommand(NamedTuple):
     """How to start a run's instances."""
 
     dir: Path
@@ -55,7 +55,7 @@ class Launch:
         self._heard = b""
         self._stops = 0
 
-    async def run(self, command: Command, listener: Listener) -> None:
+    async def run(self, command: LaunchCommand, listener: Listener) -> None:
         """Start the instance, and wait for its end."""
         began = time.monotonic()
         try:
@@ -79,7 +79,7 @@ class Launch:
     def kill(self) -> None:
         self._signal(signal.SIGKILL)
 
-    async def _run(self, command: Command, listener: Listener) -> int:
+    async def _run(self, command: LaunchCommand, listener: Listener) -> int:
         loop = asyncio.get_running_loop()
         ours, theirs = socket.socketpair()
         with ours, theirs:

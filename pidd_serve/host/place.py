@@ -9,15 +9,15 @@ from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Final, Literal, Self
 
-from pidd_serve.codec import encode
 from pidd_serve.door.hook import App
 from pidd_serve.errors import BadStoreError, FencedError, HeldError, NewerFormatError, PiddError, UsageError
-from pidd_serve.host.launch import Command, Failure
+from pidd_serve.host.launch import Failure, LaunchCommand
 from pidd_serve.host.supervisor import Supervisor
 from pidd_serve.options import Options, StrPath, checked_options
+from pidd_serve.protocol.codec import encode
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.record import RunRecord, read_run_status, read_store
-from pidd_serve.tasks import finish_within
+from pidd_serve.util.tasks import finish_within
 
 # More than a turn's default budget of restarts, so that a turn which kills its instances is held before we give up.
 _MAX_SETBACKS: Final = 10
@@ -54,13 +54,13 @@ def local_place(
         if not options["app"].rpartition(":")[0].endswith(".py"):  # Find the module where this program would.
             paths = [environment.get("PYTHONPATH"), *sys.path]
             environment["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, paths)))
-    return Place(Command(Layout(dir).dir, list(_flags(options)), environment, os.getcwd()), checked)
+    return Place(LaunchCommand(Layout(dir).dir, list(_flags(options)), environment, os.getcwd()), checked)
 
 
 class Place:
     """Use it with `async with`, or call `start` and `stop`. Awaiting it is `await place.outcome()`."""
 
-    def __init__(self, command: Command, options: Options) -> None:
+    def __init__(self, command: LaunchCommand, options: Options) -> None:
         self.dir = command.dir
         self.address: str | None = None  # Where the door is, once started. It stays the same across parks.
         self._command, self._options = command, options

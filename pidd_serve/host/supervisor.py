@@ -10,20 +10,20 @@ import socket
 import time
 from typing import Final
 
-from pidd_serve import clock, logs, system
+from pidd_serve.access.token_files import token_for
 from pidd_serve.errors import AppError, HeldError, PiddError, UsageError
-from pidd_serve.host.launch import Command, Failure, Launch
-from pidd_serve.host.link import DEATHS_BEFORE_REFUSING
-from pidd_serve.host.listen import Address, Listener
-from pidd_serve.host.signals import kill_after_s
-from pidd_serve.http.tokens import token_for
+from pidd_serve.host.launch import Failure, Launch, LaunchCommand
 from pidd_serve.options import Options
+from pidd_serve.process.listen import Address, Listener
+from pidd_serve.process.signals import kill_after_s
+from pidd_serve.process.supervisor_link import DEATHS_BEFORE_REFUSING
 from pidd_serve.run.children import Children
-from pidd_serve.run.claim import Claim
 from pidd_serve.run.layout import Layout
+from pidd_serve.run.lock import DirectoryLock
 from pidd_serve.run.record import read_address, read_run_status, read_store
 from pidd_serve.store.schema import log_of
-from pidd_serve.tasks import finish_within, resolve
+from pidd_serve.util import clock, logs, system
+from pidd_serve.util.tasks import finish_within, resolve
 
 _FIRST_PAUSE_S: Final = 0.25
 # A run that cannot open needs a person, so there is no hurry. One that opens and then dies has work waiting.
@@ -40,7 +40,7 @@ _NAP_S: Final = 1.0
 class Supervisor:
     """Takes the run's socket when made. `run` is the rest of its life."""
 
-    def __init__(self, command: Command, options: Options, inherited: Listener | None = None) -> None:
+    def __init__(self, command: LaunchCommand, options: Options, inherited: Listener | None = None) -> None:
         self._command, self._options, self._layout = command, options, Layout(command.dir)
         self._loop = asyncio.get_running_loop()
         self._called: asyncio.Future[None] = self._loop.create_future()  # By a client, or to stop.
@@ -112,7 +112,7 @@ class Supervisor:
         address.check_private(token)
         holder = None
         try:
-            Claim(layout).release()
+            DirectoryLock(layout).release()
         except HeldError as error:
             # One that was served at our own address is draining after its supervisor was killed. We wait for it.
             if read_address(layout.dir) != str(address):
@@ -159,7 +159,7 @@ class Supervisor:
         turn_ran = generation != self._generation and turn is not None and turn.state == "running"
         self._generation = generation
         if self.setbacks >= DEATHS_BEFORE_REFUSING and not turn_ran:
-            from pidd_serve.host.serve import refuse_waiting
+            from pidd_serve.process.serve import refuse_waiting
 
             listener = Listener(self.listener.socket.dup(), self.listener.address, inherited=True)
             await refuse_waiting(listener, AppError(failure.message), self._options)
@@ -193,5 +193,5 @@ class Supervisor:
     async def _clear_up(self) -> None:
         """No next instance will come to kill the children of one that died."""
         with contextlib.suppress(OSError, PiddError), contextlib.ExitStack() as held:
-            held.callback(Claim(self._layout).release)
+            held.callback(DirectoryLock(self._layout).release)
             await Children(self._layout.children).kill_and_wait()

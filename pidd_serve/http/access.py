@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from pidd_serve import system
+from pidd_serve.access.token_files import token_for
 from pidd_serve.door.hook import App
 from pidd_serve.http.guard import Guard
-from pidd_serve.http.tokens import token_for
 from pidd_serve.options import Options, StrPath
 from pidd_serve.run.layout import Layout
+from pidd_serve.util import system
 
 
 def guard_commands(

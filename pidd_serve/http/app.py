@@ -5,12 +5,12 @@ from __future__ import annotations
 import time
 from typing import Final
 
-from pidd_serve import logs
 from pidd_serve.door.instance import Door
 from pidd_serve.errors import FencedError, MethodNotAllowedError, NotFoundError, PiddError, ReleasedError
 from pidd_serve.http.call import Call, HungUp, Message, Receive, Send
 from pidd_serve.http.guard import Guard
 from pidd_serve.http.routes import ROUTES, Route
+from pidd_serve.util import logs
 
 _PREFLIGHT: Final = [(b"access-control-allow-methods", b"GET, POST"), (b"access-control-max-age", b"600")]
 
@@ -18,6 +18,7 @@ _PREFLIGHT: Final = [(b"access-control-allow-methods", b"GET, POST"), (b"access-
 class DoorApp:
     def __init__(self, door: Door, guard: Guard) -> None:
         self.door, self._guard = door, guard
+        door.tokens = guard.tokens
         self.active_at = 0.0  # When the last request that counts as activity ended, on the monotonic clock.
         self.scraped = False  # There has been a request that does not count.
 

@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any, Final, Protocol, TypeAlias, TypeVar
 from urllib.parse import parse_qs
 
-from pidd_serve.codec import encode
 from pidd_serve.door.instance import Door
 from pidd_serve.errors import BadRequestError, PiddError, TooLargeError
 from pidd_serve.limits import MIB
-from pidd_serve.wire import Json
+from pidd_serve.protocol.codec import encode
+from pidd_serve.protocol.wire import Json
 
 T = TypeVar("T")
 Message: TypeAlias = MutableMapping[str, Any]
@@ -20,7 +20,7 @@ Send: TypeAlias = Callable[[Message], Awaitable[None]]
 Asgi: TypeAlias = Callable[[Message, Receive, Send], Awaitable[None]]
 Headers: TypeAlias = list[tuple[bytes, bytes]]
 
-OUTLET: Final = "pidd.outlet"
+DIRECT_WRITER: Final = "pidd.direct_writer"
 _JSON: Final = (b"content-type", b"application/json")
 _ERROR_HEADERS: Final = {
     401: (b"www-authenticate", b"Bearer"),
@@ -36,8 +36,8 @@ class HungUp(Exception):
     """The client has gone, so there is nobody to answer."""
 
 
-class Outlet(Protocol):
-    """What our own server offers beside ASGI, as `scope[OUTLET]`. False or None means: use ASGI for this."""
+class DirectWriter(Protocol):
+    """What our own server offers beside ASGI, as `scope[DIRECT_WRITER]`. False or None means: use ASGI for this."""
 
     def body(self) -> bytes | None:
         """Take the request's body, if all of it has come."""
@@ -50,18 +50,19 @@ class Outlet(Protocol):
 
 
 class Call:
-    __slots__ = ("_receive", "_send", "door", "headers", "outlet", "reply_headers", "scope", "started")
+    __slots__ = ("_receive", "_send", "direct_writer", "door", "headers", "reply_headers", "scope", "started")
 
     def __init__(self, door: Door, scope: Message, receive: Receive, send: Send) -> None:
         self.door, self.scope, self._receive, self._send = door, scope, receive, send
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.reply_headers: Headers = []
-        self.outlet: Outlet | None = scope.pop(OUTLET, None)  # Left there, it would make a reference cycle.
+        # Left in the scope, it would make a reference cycle.
+        self.direct_writer: DirectWriter | None = scope.pop(DIRECT_WRITER, None)
         self.started = False
 
     async def body(self) -> bytes:
         limit = self.door.options.max_body
-        if self.outlet and (whole := self.outlet.body()) is not None:
+        if self.direct_writer and (whole := self.direct_writer.body()) is not None:
             if len(whole) > limit:
                 raise _too_large(limit)
             return whole
@@ -116,7 +117,7 @@ class Call:
         data = (encode(body) + "\n").encode()
         self.started = True
         headers = [_JSON, (b"content-length", b"%d" % len(data)), *self.reply_headers]
-        if self.outlet and self.outlet.reply(status, headers, data):
+        if self.direct_writer and self.direct_writer.reply(status, headers, data):
             return
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
         await self._send({"type": "http.response.body", "body": data})

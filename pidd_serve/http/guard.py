@@ -15,6 +15,7 @@ _DEFAULT_PORTS: Final = {"http": 80, "https": 443}
 
 class Guard:
     def __init__(self, token: str | None, allow_origin: Sequence[str]) -> None:
+        self.tokens = (token,) if token else ()
         self._token = token and token.encode()
         self._origins = {_checked_origin(origin, token) for origin in allow_origin}
         self._hosts = {urlsplit(origin).hostname for origin in self._origins}

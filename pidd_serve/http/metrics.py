@@ -10,8 +10,8 @@ from starlette.responses import Response
 
 from pidd_serve import __version__
 from pidd_serve.http.call import Call
-from pidd_serve.tally import Histogram
-from pidd_serve.wire import END_STATES, OPEN_STATES
+from pidd_serve.protocol.wire import END_STATES, OPEN_STATES
+from pidd_serve.store.counters import Histogram
 
 _CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
 # These series are there before their first event, or `increase()` would miss that event.
@@ -22,9 +22,9 @@ _LANES: Final = ("server_restart", "transient_failure")
 
 async def serve(call: Call) -> None:
     status, stage = await call.door.status(), call.door.stage
-    tally = stage.store.tally
+    counters = stage.store.counters
     about = _labels(run=status["run"], harness=status["harness"], version=__version__)
-    submits = _counts("status", tally.submits, _STATUSES)
+    submits = _counts("status", counters.submits, _STATUSES)
     families = [
         _family("info", "gauge", "The run, its harness and the release that serves it.", [(about, 1)]),
         _gauge("generation", "How many times the run has been opened, by wakes and restarts.", status["generation"]),
@@ -34,10 +34,12 @@ async def serve(call: Call) -> None:
         _gauge("streams", "Open event streams.", len(stage.feed.readers)),
         _gauge("journal_entries", "Entries in the journal.", stage.store.last_id),
         _family("submits_total", "counter", "Submits, by their status or else their error code.", submits),
-        _family("turns_total", "counter", "Times that turns entered a state.", _counts("state", tally.turns, _STATES)),
-        _family("turn_restarts_total", "counter", "Turns set to run again.", _counts("lane", tally.retries, _LANES)),
-        _family("commit_seconds", "histogram", "The time that a commit takes.", _buckets(tally.commit_seconds)),
-        _family("commit_batch_size", "histogram", "Jobs that share one commit.", _buckets(tally.batch_size)),
+        _family(
+            "turns_total", "counter", "Times that turns entered a state.", _counts("state", counters.turns, _STATES)
+        ),
+        _family("turn_restarts_total", "counter", "Turns set to run again.", _counts("lane", counters.retries, _LANES)),
+        _family("commit_seconds", "histogram", "The time that a commit takes.", _buckets(counters.commit_seconds)),
+        _family("commit_batch_size", "histogram", "Jobs that share one commit.", _buckets(counters.batch_size)),
     ]
     await call.respond(Response("".join(families).encode(errors="replace"), media_type=_CONTENT_TYPE))
 

@@ -10,7 +10,7 @@ from typing import Any, Final, Self
 
 import anyio
 
-from pidd_serve import logs
+from pidd_serve.access.token_files import token_for
 from pidd_serve.door.hook import App
 from pidd_serve.door.instance import Door
 from pidd_serve.errors import PiddError, UsageError
@@ -18,10 +18,10 @@ from pidd_serve.http.access import guard_commands
 from pidd_serve.http.app import DoorApp
 from pidd_serve.http.call import Message, Receive, Send
 from pidd_serve.http.guard import Guard
-from pidd_serve.http.tokens import token_for
 from pidd_serve.options import Options, StrPath, checked_options
-from pidd_serve.run.opening import Hold
-from pidd_serve.tasks import finish_within
+from pidd_serve.run.opening import RunClaim
+from pidd_serve.util import logs
+from pidd_serve.util.tasks import finish_within
 
 _SERVER_CHECK_S: Final = 0.1
 _CLIENT_CLOSED: Final = 499  # What nginx logs for this.
@@ -103,7 +103,7 @@ class MountedDoor:
         if self._http is None or (ended and (self._http.door.failure or self._left_by_server)):
             door = Door(self._options)
             try:
-                hold = Hold(self._dir)
+                hold = RunClaim(self._dir)
                 self._guard = self._guard_for_commands(hold)
                 self._life = asyncio.create_task(self._live(door, hold))
             except PiddError as error:
@@ -112,7 +112,7 @@ class MountedDoor:
             self._http, self._left_by_server = DoorApp(door, self._guard), False
         return self._http
 
-    def _guard_for_commands(self, hold: Hold) -> Guard:
+    def _guard_for_commands(self, hold: RunClaim) -> Guard:
         """The server around us may be on TCP, where a harness that runs commands always has a token."""
         try:
             guard, token_file = guard_commands(self._guard, self._dir, self._app, self._options, shared=True)
@@ -124,7 +124,7 @@ class MountedDoor:
             logs.info("token required", file=token_file, note=note)
         return guard
 
-    async def _live(self, door: Door, hold: Hold) -> None:
+    async def _live(self, door: Door, hold: RunClaim) -> None:
         watcher = asyncio.create_task(self._stop_with_server(door))
         try:
             await door.serve(hold, self._app, None, lambda: None)

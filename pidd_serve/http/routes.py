@@ -7,9 +7,9 @@ import importlib
 from collections.abc import Awaitable, Callable
 from typing import Final, NamedTuple, TypeAlias
 
-from pidd_serve import wire
 from pidd_serve.errors import BadRequestError, PiddError
 from pidd_serve.http.call import Call
+from pidd_serve.protocol import wire
 
 Handler: TypeAlias = Callable[[Call], Awaitable[None]]
 
@@ -32,7 +32,7 @@ async def submit(call: Call) -> None:
 async def counted_submit(call: Call, body: wire.Json) -> wire.Json:
     """Submit a checked body, and count its outcome for `/metrics`."""
     door = call.door
-    submits = door.stage.store.tally.submits
+    submits = door.stage.store.counters.submits
     try:
         work = door.admission.submit(body)
         reply = await (call.unless_hung_up(work) if body.get("wait") else work)

@@ -11,13 +11,13 @@ from typing import Any, Final, cast
 from sse_starlette import EventSourceResponse
 from starlette.responses import StreamingResponse
 
-from pidd_serve.codec import encode
 from pidd_serve.door.feed import Frame, Reader
 from pidd_serve.door.instance import Door
 from pidd_serve.door.views import Snapshot
 from pidd_serve.errors import BadRequestError, FencedError, ReleasedError
 from pidd_serve.http.call import Call, whole_number
 from pidd_serve.limits import CHUNK_BYTES, DEFAULT_PAGE_ENTRIES, PING_INTERVAL_S
+from pidd_serve.protocol.codec import encode
 
 PING: Final = b": ping\n\n"
 _HOST_SHUTDOWN_GRACE_S: Final = 1.0
@@ -115,7 +115,7 @@ class _Form:
 
 
 async def _event_stream(call: Call, snapshot: Snapshot, form: _Form) -> AsyncIterator[bytes]:
-    if direct := call.outlet and call.outlet.stream():
+    if direct := call.direct_writer and call.direct_writer.stream():
         framing, transport = direct
         snapshot.reader.shortcut = _Form(form.with_ids, framing), transport
 

@@ -9,15 +9,15 @@ import threading
 from pathlib import Path
 from typing import BinaryIO, Final, NamedTuple
 
-from pidd_serve import logs, system
-from pidd_serve.codec import decode, encode
 from pidd_serve.limits import CHILD_DEATH_WAIT_S
-from pidd_serve.tasks import poll_until
+from pidd_serve.protocol.codec import decode, encode
+from pidd_serve.util import logs, system
+from pidd_serve.util.tasks import poll_until
 
 _FIRST_PRUNE_AT: Final = 16
 
 
-class Child(NamedTuple):
+class AdoptedChild(NamedTuple):
     pid: int
     started: str
     boot: str
@@ -63,7 +63,7 @@ class Children:
         self._closed = False
         self._spare: BinaryIO | None = None  # Reading /proc takes a descriptor, and an app may leak all the others.
         try:
-            self._children = [Child(*fields) for fields in decode(path.read_bytes())]
+            self._children = [AdoptedChild(*fields) for fields in decode(path.read_bytes())]
         except (FileNotFoundError, ValueError):
             self._children = []
 
@@ -79,7 +79,7 @@ class Children:
                 f"Cannot adopt {pid}: it does not lead a process group of its own. "
                 "Start it with start_new_session=True."
             )
-        child = Child(pid, found.started, system.boot_id(), system.session_stamp(found.pid), mark)
+        child = AdoptedChild(pid, found.started, system.boot_id(), system.session_stamp(found.pid), mark)
         with self._lock:
             if len(self._children) >= self._prune_at:
                 processes = system.live_processes()
@@ -141,14 +141,14 @@ class Children:
     async def _kill_until_dead(self, pid: int | None) -> list[int]:
         return [] if await poll_until(lambda: not self.kill(pid), CHILD_DEATH_WAIT_S) else self.kill(pid)
 
-    def _replace(self, children: list[Child]) -> None:
+    def _replace(self, children: list[AdoptedChild]) -> None:
         self._children = children
         try:
             self._save()
         except OSError as error:
             logs.warning("children file not updated", cause=error.strerror)
 
-    def _select(self, pid: int | None) -> list[Child]:
+    def _select(self, pid: int | None) -> list[AdoptedChild]:
         with self._lock:
             return [child for child in self._children if pid in (None, child.pid)]
 

@@ -8,14 +8,14 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from pidd_serve import logs, system
-from pidd_serve.codec import decode, encode
-from pidd_serve.run.claim import Claim
+from pidd_serve.protocol.codec import decode, encode
 from pidd_serve.run.layout import Layout
+from pidd_serve.run.lock import DirectoryLock
 from pidd_serve.store.schema import log_of
+from pidd_serve.util import logs, system
 
 
-def begin(claim: Claim) -> None:
+def begin(claim: DirectoryLock) -> None:
     """Lay out the directory, and undo whatever an earlier try wrote."""
     layout = claim.layout
     layout.store.parent.mkdir(0o700, exist_ok=True)

@@ -8,16 +8,16 @@ import sqlite3
 import stat
 from pathlib import Path
 
-from pidd_serve import system
 from pidd_serve.errors import BadStoreError, UsageError
 from pidd_serve.options import StrPath
 from pidd_serve.run import creation
-from pidd_serve.run.claim import Claim
-from pidd_serve.run.half import HalfAnswer
 from pidd_serve.run.layout import Layout
+from pidd_serve.run.lock import DirectoryLock
+from pidd_serve.run.partial_answer import PartialAnswer
 from pidd_serve.run.record import no_run
 from pidd_serve.store import outside
 from pidd_serve.store.tx import Tx
+from pidd_serve.util import system
 
 
 def fork_run(src: StrPath, dst: StrPath) -> None:
@@ -28,7 +28,7 @@ def fork_run(src: StrPath, dst: StrPath) -> None:
         raise UsageError(f"{target.dir} already exists. Fork to a new directory.")
     # The name is fixed, so that the next try clears up after a fork that was killed.
     place = target.dir.resolve()
-    claim = Claim(Layout(place.with_name(f".{place.name}.forking")))
+    claim = DirectoryLock(Layout(place.with_name(f".{place.name}.forking")))
     staging = claim.layout
     try:
         for leftover in staging.dir.iterdir():
@@ -57,7 +57,7 @@ def check_source(source: Layout, target: Layout) -> None:
 
 def copy_into(source: Layout, target: Layout) -> None:
     """Fill a run that is being created. The source is claimed meanwhile, so that it cannot change."""
-    claim = Claim(source, shared=True)
+    claim = DirectoryLock(source, shared=True)
     try:
         outside.copy(source.store, target.draft, _disarm)
         if source.work.exists():
@@ -74,7 +74,7 @@ def _is_taken(path: Path) -> bool:
 
 
 def _disarm(tx: Tx) -> None:
-    half = HalfAnswer()
+    half = PartialAnswer()
     half.restore(tx)
     half.cut(tx)
     for turn in tx.settle_leftovers():

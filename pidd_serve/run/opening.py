@@ -9,13 +9,13 @@ import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import TypeAlias
 
-from pidd_serve.codec import describe
 from pidd_serve.errors import AppError, FencedError, HeldError
 from pidd_serve.options import StrPath
+from pidd_serve.protocol.codec import describe
 from pidd_serve.run import creation
 from pidd_serve.run.children import Children
-from pidd_serve.run.claim import Claim
 from pidd_serve.run.layout import Layout
+from pidd_serve.run.lock import DirectoryLock
 from pidd_serve.run.record import this_holder
 from pidd_serve.run.run import Run
 from pidd_serve.store import outside, schema
@@ -26,12 +26,12 @@ from pidd_serve.store.writer import Store
 RunCallback: TypeAlias = Callable[[Run], Awaitable[object]]
 
 
-class Hold:
+class RunClaim:
     """One process's hold on a run, from the claim to the release."""
 
     def __init__(self, dir: StrPath) -> None:
         self._layout = Layout(dir)
-        self._claim = Claim(self._layout)
+        self._claim = DirectoryLock(self._layout)
         self._store: Store | None = None
         self._entered = False
         self.children: Children | None = None
@@ -130,7 +130,7 @@ class Hold:
 
 async def kill_orphans(layout: Layout) -> None:
     """What an open begins with, for a caller that has yet to load the app: an import runs the hook's code too."""
-    claim = Claim(layout)
+    claim = DirectoryLock(layout)
     try:
         with _writing_to(layout):
             await _without_orphans(layout)
@@ -179,7 +179,7 @@ async def open_run(dir: StrPath, seed: RunCallback | None = None) -> AsyncIterat
     """Hold the run in `dir`, creating it if need be, for as long as the block lasts. No turn runs meanwhile."""
     import anyio
 
-    hold = Hold(dir)
+    hold = RunClaim(dir)
     try:
         run = await hold.prepare(seed)
         await run._store.commit(hold.enter)

@@ -6,14 +6,14 @@ import os
 from collections.abc import Callable
 from typing import Any, TypedDict, TypeVar
 
-from pidd_serve import system
 from pidd_serve.errors import UsageError
 from pidd_serve.options import StrPath
+from pidd_serve.protocol.wire import REQUEST_ID, Json
 from pidd_serve.run.layout import Layout
 from pidd_serve.store import outside
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Request, RunRow
-from pidd_serve.wire import REQUEST_ID, Json
+from pidd_serve.util import system
 
 T = TypeVar("T")
 

@@ -8,16 +8,16 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Final, TypeVar, cast
 
-from pidd_serve import clock
-from pidd_serve.codec import decode, encode_value
 from pidd_serve.errors import BadValueError, UsageError
 from pidd_serve.options import is_seconds
+from pidd_serve.protocol.codec import decode, encode_value
+from pidd_serve.protocol.wire import RUN_STATUSES, Json, encode_message
 from pidd_serve.run.children import Children
-from pidd_serve.run.half import HalfAnswer
 from pidd_serve.run.layout import Layout
+from pidd_serve.run.partial_answer import PartialAnswer
 from pidd_serve.store.tx import Tx
 from pidd_serve.store.writer import Store
-from pidd_serve.wire import RUN_STATUSES, Json, encode_message
+from pidd_serve.util import clock
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class Run:
         self._loop = asyncio.get_running_loop()
         self._store = store
         self._children = children
-        self._half = HalfAnswer()
+        self._half = PartialAnswer()
         self._last_answer = 0  # The id of the newest assistant message that this instance appended.
         self._on_release: Callable[[], Awaitable[None]] | None = None
         self._before_message: Callable[[Tx], object] = lambda tx: None  # Joins the commit of an app's message.

@@ -12,14 +12,14 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
-from pidd_serve.codec import canonical, decode, describe, quote
-from pidd_serve.loss import validated
+from pidd_serve.protocol.codec import canonical, decode, describe, quote
+from pidd_serve.protocol.process_loss import validated
+from pidd_serve.protocol.wire import END_STATES, OPEN_STATES, Json
 from pidd_serve.store import outside
 from pidd_serve.store.audit_rules import Broken, Life, Line
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Request
 from pidd_serve.store.schema import APP, DOOR, MESSAGE
-from pidd_serve.wire import END_STATES, OPEN_STATES, Json
 
 # A wrecked store breaks a rule at every entry, and the first few say all that there is to say.
 MAX_VIOLATIONS_KEPT: Final = 100

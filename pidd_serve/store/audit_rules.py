@@ -9,8 +9,8 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Final, TypeAlias
 
-from pidd_serve.codec import canonical
-from pidd_serve.wire import END_STATES, Json
+from pidd_serve.protocol.codec import canonical
+from pidd_serve.protocol.wire import END_STATES, Json
 
 # A rule's name, and how it was broken.
 Broken: TypeAlias = tuple[str, str]

@@ -17,7 +17,7 @@ import struct
 from pathlib import Path
 from typing import Final
 
-from pidd_serve import system
+from pidd_serve.util import system
 
 _F_OFD_SETLK: Final = 37  # Python names it only if it was built against recent headers.
 # By a file's suffix, the first byte and the length that every connection keeps a read lock on.

@@ -12,9 +12,9 @@ from typing import TypeVar
 from pidd_serve.errors import BadStoreError
 from pidd_serve.limits import WRITE_LOCK_WAIT_S
 from pidd_serve.store import schema
+from pidd_serve.store.counters import Counters
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.tx import Tx
-from pidd_serve.tally import Tally
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ def copy(source: Path, target: Path, amend: Callable[[Tx], object]) -> None:
 
         read_raw(source, back_up)
         db.execute("BEGIN")
-        tx = Tx(db, Reads(db).newest_id(), Tally())
+        tx = Tx(db, Reads(db).newest_id(), Counters())
         amend(tx)
         tx.flush()
         db.commit()

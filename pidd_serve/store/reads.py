@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any, Final
 
-from pidd_serve.codec import decode, encode, quote
 from pidd_serve.limits import CHUNK_BYTES
-from pidd_serve.loss import validated
+from pidd_serve.protocol.codec import decode, encode, quote
+from pidd_serve.protocol.process_loss import validated
+from pidd_serve.protocol.wire import Json
 from pidd_serve.store.rows import REQUEST_COLUMNS, Ask, Request, RunRow, Step
 from pidd_serve.store.schema import APP, MESSAGE
-from pidd_serve.wire import Json
 
 _REQUESTS: Final = f"SELECT {REQUEST_COLUMNS} FROM requests"
 _BY_REQUEST_ID: Final = f"{_REQUESTS} WHERE request_id = ?"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
-from pidd_serve.codec import decode, encode
-from pidd_serve.loss import validated
-from pidd_serve.wire import FINAL_STATES, OPEN_STATES, Json, TurnState, WhenBusy
+from pidd_serve.protocol.codec import decode, encode
+from pidd_serve.protocol.process_loss import validated
+from pidd_serve.protocol.wire import FINAL_STATES, OPEN_STATES, Json, TurnState, WhenBusy
 
 StepKind: TypeAlias = Literal["step", "effect", "sleep", "ask", "message", "history", "steers"]
 StepState: TypeAlias = Literal["started", "done", "failed", "dropped"]

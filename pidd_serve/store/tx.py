@@ -6,14 +6,14 @@ import sqlite3
 from collections.abc import Callable
 from typing import Any, Final
 
-from pidd_serve import clock
-from pidd_serve.codec import canonical, decode, encode, quote
-from pidd_serve.loss import validated
+from pidd_serve.protocol.codec import canonical, decode, encode, quote
+from pidd_serve.protocol.process_loss import validated
+from pidd_serve.protocol.wire import FINAL_STATES, OPEN_STATES, Json, TurnState, WhenBusy
+from pidd_serve.store.counters import Counters
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import REQUEST_COLUMNS, Ask, Request, Step
 from pidd_serve.store.schema import APP, DOOR, MESSAGE
-from pidd_serve.tally import Tally
-from pidd_serve.wire import FINAL_STATES, OPEN_STATES, Json, TurnState, WhenBusy
+from pidd_serve.util import clock
 
 COUNTERS: Final = ("serverRestarts", "serverRestartWindowStartedAt", "failureRetries")
 
@@ -29,9 +29,9 @@ _JSON_COLUMNS: Final = ("name", "detail", "holder", "address")
 class Tx(Reads):
     """One open transaction. Entries and requests are gathered, and reach SQLite in one call each."""
 
-    def __init__(self, db: sqlite3.Connection, last_id: int, tally: Tally) -> None:
+    def __init__(self, db: sqlite3.Connection, last_id: int, counters: Counters) -> None:
         self._db = db
-        self._tally = tally
+        self._counters = counters
         self._entries: list[tuple[int, int, str, int | None, str]] = []
         self._unwritten: dict[str, Request] = {}
         self.at = clock.now_ms()
@@ -140,9 +140,9 @@ class Tx(Reads):
             request.turn = validated({name: value for name, value in fields.items() if value is not None})
             shown = encode({"state": state, **request.turn})[1:-1]
             if "lane" in request.turn:
-                self._tally.retries[request.turn["lane"]] += 1
+                self._counters.retries[request.turn["lane"]] += 1
         request.state = state
-        self._tally.turns[state] += 1
+        self._counters.turns[state] += 1
         self._append_about(request, '"door.turn"', shown)
         self.save(request)
 

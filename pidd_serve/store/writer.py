@@ -22,16 +22,16 @@ from typing import Any, Final, TypeAlias, TypeVar
 
 import aiosqlite
 
-from pidd_serve import logs
-from pidd_serve.codec import describe
 from pidd_serve.errors import FencedError, PiddError, ReleasedError
 from pidd_serve.limits import WRITE_LOCK_WAIT_S
+from pidd_serve.protocol.codec import describe
 from pidd_serve.store import outside, schema
+from pidd_serve.store.counters import Counters
 from pidd_serve.store.locks import InUse
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.tx import Tx
-from pidd_serve.tally import Tally
-from pidd_serve.tasks import poll_until, reject, resolve
+from pidd_serve.util import logs
+from pidd_serve.util.tasks import poll_until, reject, resolve
 
 T = TypeVar("T")
 _Job: TypeAlias = tuple[Callable[[Tx], Any], "asyncio.Future[Any] | None"]
@@ -60,7 +60,7 @@ class Store:
         self.generation = self._reads.run().generation
         self.last_id = self._reads.newest_id()  # The newest entry that is on disk and published.
         self.fence: FencedError | None = None
-        self.tally = Tally()
+        self.counters = Counters()
         self.on_commit: Callable[[Tx], None] = lambda tx: None
         self.on_fence: list[Callable[[], object]] = []
         self._in_use = InUse(path)
@@ -171,7 +171,7 @@ class Store:
                 if self._may_write and not self._begin() and not await poll_until(self._begin, WRITE_LOCK_WAIT_S):
                     raise _Lost(f"Another program held the store's write lock for {WRITE_LOCK_WAIT_S:g} s")
                 batch, self._jobs, self._may_write = self._jobs, [], False
-                tx = Tx(self._db, self.last_id, self.tally)
+                tx = Tx(self._db, self.last_id, self.counters)
                 outcomes = [self._run(job, future, tx) for job, future in batch]
                 await self._land(tx, len(batch))
                 self._publish(tx, batch, outcomes)
@@ -228,8 +228,8 @@ class Store:
             raise
         self._check_files()
         self._syncing = False
-        self.tally.commit_seconds.observe(time.monotonic() - started)
-        self.tally.batch_size.observe(size)
+        self.counters.commit_seconds.observe(time.monotonic() - started)
+        self.counters.batch_size.observe(size)
 
     def _check_files(self, count: int | None = None) -> None:
         # SQLite goes on committing to files that have lost their names.

@@ -7,16 +7,16 @@ the messages that earlier cuts left, each with the length of that part.
 
 from __future__ import annotations
 
-from pidd_serve.codec import too_large
 from pidd_serve.errors import BadValueError
 from pidd_serve.limits import MAX_VALUE_BYTES
-from pidd_serve.run.half import HalfAnswer
+from pidd_serve.protocol.codec import too_large
+from pidd_serve.protocol.wire import Json, assistant_message, encode_message
+from pidd_serve.run.partial_answer import PartialAnswer
 from pidd_serve.store.rows import Request
 from pidd_serve.store.tx import Tx
-from pidd_serve.wire import Json, assistant_message, encode_message
 
 
-def keep(tx: Tx, half: HalfAnswer, turn: Request) -> None:
+def keep(tx: Tx, half: PartialAnswer, turn: Request) -> None:
     """No later pass will stream again what has been streamed so far."""
     if half.open and turn.notes.get("kept") != half.chars:
         half.save(tx)
@@ -24,7 +24,7 @@ def keep(tx: Tx, half: HalfAnswer, turn: Request) -> None:
         tx.save(turn)
 
 
-def cut(tx: Tx, half: HalfAnswer, turn: Request, stop_reason: str = "aborted") -> None:
+def cut(tx: Tx, half: PartialAnswer, turn: Request, stop_reason: str = "aborted") -> None:
     kept = turn.notes.pop("kept", 0)
     if half.open:
         half.cut(tx, stop_reason)
@@ -40,7 +40,7 @@ def appended(tx: Tx, turn: Request) -> None:
     tx.save(turn)
 
 
-def final_message(tx: Tx, half: HalfAnswer, turn: Request, returned: object) -> str | None:
+def final_message(tx: Tx, half: PartialAnswer, turn: Request, returned: object) -> str | None:
     """The encoded message that a return value stands for. None stands for what was streamed, if anything was."""
     if returned is None:
         if not half.open and "cut" not in turn.notes:

@@ -13,11 +13,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future as PoolJob
 from typing import Any, Final, TypeAlias
 
-from pidd_serve.codec import encode
 from pidd_serve.errors import BadValueError
+from pidd_serve.protocol.codec import encode
+from pidd_serve.protocol.wire import Json
 from pidd_serve.store.rows import Step, StepKind, StepState
-from pidd_serve.tasks import resolve
-from pidd_serve.wire import Json
+from pidd_serve.util.tasks import resolve
 
 ThreadResult: TypeAlias = tuple[Any, BaseException | None]
 

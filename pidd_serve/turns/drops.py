@@ -10,8 +10,8 @@ import contextlib
 import time
 from collections.abc import Iterator
 
-from pidd_serve.codec import decode, encode
 from pidd_serve.limits import CATCH_UP_QUIET_S
+from pidd_serve.protocol.codec import decode, encode
 from pidd_serve.store.rows import Step
 from pidd_serve.turns.passes import REACTION_S, Pass
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import random
 from typing import Any, NamedTuple, TypeAlias
 
-from pidd_serve import logs
-from pidd_serve.codec import describe, error_text
-from pidd_serve.door.stage import Stage
+from pidd_serve.door.context import InstanceContext
 from pidd_serve.errors import BadValueError, EffectInterrupted, ProcessLost, TransientError, TurnFailed
+from pidd_serve.protocol.codec import describe, error_text
+from pidd_serve.protocol.wire import Json, TurnState
 from pidd_serve.store.rows import Request
 from pidd_serve.store.tx import Tx
 from pidd_serve.turns.lanes import Cause, Lanes, Spent, decide
-from pidd_serve.wire import Json, TurnState
+from pidd_serve.util import logs
 
 
 class Returned(NamedTuple):
@@ -49,7 +49,7 @@ def main_error(error: BaseException) -> BaseException:
     return error
 
 
-def ending_of(error: BaseException, stage: Stage, request: Request, last_output_at: int | None) -> Ending:
+def ending_of(error: BaseException, stage: InstanceContext, request: Request, last_output_at: int | None) -> Ending:
     """What an exception from the turn function means."""
     error = main_error(error)
     if isinstance(error, EffectInterrupted):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Final
 
+from pidd_serve.door.context import InstanceContext
 from pidd_serve.door.driver import Driver
 from pidd_serve.door.hook import AbortResult, DoorContext, DoorInput
-from pidd_serve.door.stage import Stage
 from pidd_serve.errors import UsageError
 from pidd_serve.turns.lanes import Lanes
 from pidd_serve.turns.runner import Runner
@@ -45,7 +45,7 @@ class Turns:
         self.runs_commands = bool(getattr(fn, "runs_commands", False))
         self._runner: Runner | None = None
 
-    def __door_driver__(self, stage: Stage) -> Driver:
+    def __door_driver__(self, stage: InstanceContext) -> Driver:
         """Called by the door, which then hands inputs to the driver inside the commit that admits them."""
         self._runner = Runner(stage, self.fn, self.replay, self.lanes)
         return self._runner

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Final, Literal, NamedTuple, TypeAlias
 
-from pidd_serve.clock import after_ms, format_ms, format_span
 from pidd_serve.errors import UsageError
 from pidd_serve.limits import MAX_RETRY_AFTER_S
 from pidd_serve.options import is_seconds
+from pidd_serve.util.clock import after_ms, format_ms, format_span
 
 Cause: TypeAlias = Literal["drain", "crash", "child_lost", "transient"]
 Lane: TypeAlias = Literal["server_restart", "transient_failure"]

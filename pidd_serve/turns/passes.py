@@ -9,17 +9,17 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Final, NamedTuple, NoReturn, TypeVar
 
-from pidd_serve import clock
+from pidd_serve.door.context import InstanceContext
 from pidd_serve.door.hook import DoorInput
-from pidd_serve.door.stage import Stage
 from pidd_serve.errors import BadValueError
 from pidd_serve.limits import CATCH_UP_QUIET_S
 from pidd_serve.store.rows import Request, Step, StepKind
 from pidd_serve.store.tx import Tx
-from pidd_serve.tasks import finish_within, poll_until, resolve
 from pidd_serve.turns.calls import abandoned_thread, inside, pool_jobs
 from pidd_serve.turns.endings import Ended, Ending, Interrupted, Rested
 from pidd_serve.turns.replay import Replay, settle
+from pidd_serve.util import clock
+from pidd_serve.util.tasks import finish_within, poll_until, resolve
 
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ class Pass:
 
     def __init__(
         self,
-        stage: Stage,
+        stage: InstanceContext,
         request: Request,
         input: DoorInput,
         stored: dict[str, Step],

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from pidd_serve.store.rows import Step
-from pidd_serve.tasks import resolve
+from pidd_serve.util.tasks import resolve
 
 # Enough turns of the event loop for a result to climb through a few nested tasks, and for a cancellation to
 # come back down. Each level of `wait`, `gather` or `wait_for` takes two or three.

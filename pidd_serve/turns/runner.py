@@ -13,16 +13,15 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Final
 
-from pidd_serve import logs
-from pidd_serve.codec import canonical, encode
+from pidd_serve.door.context import InstanceContext, caught
 from pidd_serve.door.hook import AbortResult, DoorInput
 from pidd_serve.door.plain import busy_error
-from pidd_serve.door.stage import Stage, caught
 from pidd_serve.errors import BadRequestError, BadValueError, ConflictError, FencedError, NotFoundError, QueueFullError
 from pidd_serve.limits import MAX_QUEUED_TURNS
+from pidd_serve.protocol.codec import canonical, encode
+from pidd_serve.protocol.wire import OPEN_STATES, TurnState
 from pidd_serve.store.rows import Request, Step
 from pidd_serve.store.tx import Tx
-from pidd_serve.tasks import poll_until, sleep_until
 from pidd_serve.turns import answers
 from pidd_serve.turns.endings import Ended, Ending, Interrupted, Rested, Returned, ending_of, next_state
 from pidd_serve.turns.lanes import Lanes
@@ -30,14 +29,17 @@ from pidd_serve.turns.passes import Pass
 from pidd_serve.turns.queue import Queue
 from pidd_serve.turns.steers import joined_steers, read_input, say_once
 from pidd_serve.turns.turn import Turn
-from pidd_serve.wire import OPEN_STATES, TurnState
+from pidd_serve.util import logs
+from pidd_serve.util.tasks import poll_until, sleep_until
 
 # An abort's reply waits this long for the turn's code to go, so that the run is usually at rest by then.
 _ABORT_SETTLE_S: Final = 0.25
 
 
 class Runner:
-    def __init__(self, stage: Stage, fn: Callable[[Turn], Awaitable[object]], replay: bool, lanes: Lanes) -> None:
+    def __init__(
+        self, stage: InstanceContext, fn: Callable[[Turn], Awaitable[object]], replay: bool, lanes: Lanes
+    ) -> None:
         self._stage, self._fn, self._replay, self._lanes = stage, fn, replay, lanes
         self._queue = Queue()
         self._current: Request | None = None  # The turn that runs or waits.

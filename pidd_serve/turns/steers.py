@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pidd_serve.codec import encode
 from pidd_serve.door.hook import DoorInput
+from pidd_serve.protocol.codec import encode
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Request
 from pidd_serve.store.tx import Tx

@@ -9,15 +9,15 @@ import time
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, Concatenate, Final, ParamSpec, TypeAlias, TypeVar
 
-from pidd_serve import clock
-from pidd_serve.codec import canonical, decode, encode, encode_value, error_text
+from pidd_serve.access.secrets import Secrets
 from pidd_serve.door.hook import DoorInput
 from pidd_serve.errors import BadValueError, EffectInterrupted, StepFailed, TransientError, TurnFailed
-from pidd_serve.options import is_seconds
+from pidd_serve.options import Options, is_seconds
+from pidd_serve.protocol.codec import canonical, decode, encode, encode_value, error_text
+from pidd_serve.protocol.wire import Content, Json, encode_message
 from pidd_serve.run.run import Run
 from pidd_serve.store.rows import Step, StepKind
 from pidd_serve.store.tx import Tx
-from pidd_serve.tasks import sleep_until
 from pidd_serve.turns import answers
 from pidd_serve.turns.calls import bind, call, inside, new_step
 from pidd_serve.turns.drops import await_drop, noting_drop
@@ -25,7 +25,8 @@ from pidd_serve.turns.endings import main_error
 from pidd_serve.turns.passes import REACTION_S, Closed, Pass
 from pidd_serve.turns.queue import Queue
 from pidd_serve.turns.steers import read_input, take_steers
-from pidd_serve.wire import Content, Json, encode_message
+from pidd_serve.util import clock
+from pidd_serve.util.tasks import sleep_until
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -71,6 +72,16 @@ class Turn:
     @property
     def text(self) -> str:
         return self._pass.input.text
+
+    @functools.cached_property
+    def secrets(self) -> Secrets:
+        """For harnesses: what to keep from children, and to mask in their output."""
+        return Secrets(tokens=self._stage.tokens)
+
+    @property
+    def options(self) -> Options:
+        """For harnesses: the settings of this instance."""
+        return self._stage.options
 
     @property
     def stop_requested(self) -> asyncio.Event:

@@ -8,7 +8,7 @@ import pytest
 
 import pidd_serve
 from pidd_serve import DoorClient, UnreachableError
-from pidd_serve.client.events import Frames, Place
+from pidd_serve.client.events import Frames, StreamPosition
 from tests.clients.apps import PLAIN, SCRIPTED, token_file
 from tests.support import HANG_S
 
@@ -128,7 +128,7 @@ def test_a_stream_is_read_in_any_form_that_the_standard_allows_wherever_it_is_sp
 
 
 def test_an_incomplete_snapshot_is_asked_for_again():
-    place = Place(tail=5)
+    place = StreamPosition(tail=5)
     place.take_snapshot({"type": "snapshot", "entries": [], "incomplete": True}, 3)
     assert (list(place.pending), place.query()) == ([], {"tail": 5})
 

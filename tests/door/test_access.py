@@ -5,8 +5,8 @@ import os
 import pytest
 
 from pidd_serve import App, UsageError, serve_run
+from pidd_serve.access.token_files import read_token
 from pidd_serve.http.routes import ROUTES
-from pidd_serve.http.tokens import read_token
 from tests.door.puppet import Puppet, outcome
 from tests.support import Client
 

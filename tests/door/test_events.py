@@ -208,8 +208,8 @@ def test_a_reader_that_hangs_up_leaves_the_feed(door):
 @pytest.fixture
 def halfway(serve, monkeypatch):
     """Begin a reply that is too long for the kernel's buffers, and leave it unread. Gives the door and the reply."""
-    monkeypatch.setattr("pidd_serve.host.server._LAST_READ_S", HANG_S)
-    monkeypatch.setattr("pidd_serve.host.server._LAST_REPLIES_S", HANG_S)
+    monkeypatch.setattr("pidd_serve.process.server._LAST_READ_S", HANG_S)
+    monkeypatch.setattr("pidd_serve.process.server._LAST_REPLIES_S", HANG_S)
 
     def halfway(path):
         door = serve(seeded(100, CHUNK_BYTES))

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from pidd_serve import Turns
 from pidd_serve.harnesses.echo import echo_app
-from pidd_serve.host import connection, server
 from pidd_serve.limits import DEFAULT_MAX_BODY_BYTES, MAX_BODY_DEPTH, MAX_HEADER_BYTES, MAX_QUEUED_TURNS
+from pidd_serve.process import connection, server
 from tests.door.puppet import connect, exchange, head, opened, outcome, posted, read_reply
 from tests.support import HANG_S
 

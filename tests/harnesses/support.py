@@ -8,9 +8,9 @@ import threading
 import httpx
 import pytest
 
-from pidd_serve import known_secrets, serve_run
-from pidd_serve.harnesses.secrets import _is_key
-from pidd_serve.wire import text_of
+from pidd_serve import serve_run
+from pidd_serve.access.secrets import _is_key
+from pidd_serve.protocol.wire import text_of
 from tests.support import HANG_S, Client, until
 
 KEY = "sk-test-0123456789abcdefghijklmn"
@@ -18,8 +18,7 @@ KEY = "sk-test-0123456789abcdefghijklmn"
 
 @pytest.fixture(autouse=True)
 def no_outside_secrets(monkeypatch):
-    """The machine's keys, or an earlier test's token, would decide which of a text's last letters are held back."""
-    known_secrets.tokens.clear()
+    """The machine's keys would decide which of a text's last letters are held back."""
     for name in [name for name, value in os.environ.items() if _is_key(name, value)]:
         monkeypatch.delenv(name)
 

@@ -28,7 +28,7 @@ def bound(monkeypatch):
     def bound(name, seconds):
         monkeypatch.setattr(f"pidd_serve.harnesses.acp.{name}", seconds)
 
-    for name in ("link.CANCEL_WAIT_S", "link.EXIT_WAIT_S", "prompt._PENDING_QUIET_S"):
+    for name in ("connection.CANCEL_WAIT_S", "connection.EXIT_WAIT_S", "prompt._PENDING_QUIET_S"):
         bound(name, HANG_S / 2)
     return bound
 
@@ -268,7 +268,7 @@ def test_an_abort_is_a_cancel_and_only_an_agent_that_ignores_it_is_killed(runs, 
         runs.reached("hanging")
         stream.until_text("half")
         assert (len(received(runs, "session/cancel")), len(runs.notes("started"))) == (1, 1)
-        bound("link.CANCEL_WAIT_S", 0.05)
+        bound("connection.CANCEL_WAIT_S", 0.05)
         door.post("/abort")
         assert answer(door, "r3", "next") == "got: next"
         assert (alive(runs, "started"), alive(runs, "command")) == ([int(runs.notes("started")[1])], [])

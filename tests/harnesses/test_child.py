@@ -7,20 +7,20 @@ import httpx
 import pytest
 
 from pidd_serve import App, BadValueError, Turns
+from pidd_serve.access.secrets import Secrets
 from pidd_serve.harnesses.child import Child, unless_stopped
-from pidd_serve.harnesses.secrets import Secrets, tool_environment
 from tests.harnesses.support import answer, served
 from tests.support import is_alive, until
 
 
 def sh(t, script, **options):
-    return Child(t, ["sh", "-c", script], tool_environment(), Secrets(), **options)
+    return Child(t, ["sh", "-c", script], Secrets().tool_environment(), Secrets(), **options)
 
 
 def test_a_child_whose_instance_dies_before_adopting_it_never_runs(runs):
     runs.app("""
         from pidd_serve.harnesses.child import Child
-        from pidd_serve.harnesses.secrets import Secrets
+        from pidd_serve.access.secrets import Secrets
 
         def die(pid, mark):
             note("pid", pid)

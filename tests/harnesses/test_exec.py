@@ -229,11 +229,11 @@ def test_a_command_of_root_finds_no_key_in_the_proc_entries_of_its_instance_and_
 
 def test_a_turn_that_a_drain_reaches_first_leaves_its_command_to_the_next_instance(runs):
     runs.app("""
-        from pidd_serve.harnesses.exec import Command
+        from pidd_serve.harnesses.exec import ExecHarness
 
         async def turn(t):
             await gate("before")
-            return await Command(["sh"], replay=False)(t)
+            return await ExecHarness(["sh"], replay=False)(t)
 
         app = App(Turns(turn, replay=True))
     """)

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from pidd_serve.harnesses.secrets import MASK, MIN_SECRET_CHARS, Secrets, program_environment, tool_environment
+from pidd_serve.access.secrets import MASK, MIN_SECRET_CHARS, Secrets
 from tests.harnesses.support import KEY
 
 
@@ -63,9 +63,9 @@ def test_a_variable_is_known_for_a_key_by_its_name(monkeypatch, name, value, mas
 
 
 def test_programs_get_the_environment_and_tools_only_what_is_named(monkeypatch):
-    monkeypatch.setattr("pidd_serve.harnesses.secrets.tokens", {"the-doors-own-token"})
     given = dict.fromkeys(["PATH", "ACME_API_KEY", "TZ", "XDG_DATA_HOME", "LISTEN_ADDRESS"], "x")
     ours = dict.fromkeys(["PIDD_EXEC", "LISTEN_FDS", "NOTIFY_SOCKET", "CREDENTIALS_DIRECTORY", "WATCHDOG_USEC"], "x")
     monkeypatch.setattr("os.environ", {**given, **ours, "AUTH": "Bearer the-doors-own-token"})
-    assert program_environment() == given
-    assert tool_environment(["TZ", "AUTH", "UNSET"]) == {"PATH": "x", "TZ": "x"}
+    secrets = Secrets(tokens=["the-doors-own-token"])
+    assert secrets.program_environment() == given
+    assert secrets.tool_environment(["TZ", "AUTH", "UNSET"]) == {"PATH": "x", "TZ": "x"}

@@ -3,7 +3,7 @@
 # The text of a turn says what it does.
 ERRANDS = """
 import re
-from pidd_serve import clock
+from pidd_serve.util import clock
 
 async def turn(t):
     word, _, rest = t.text.partition(" ")
@@ -43,6 +43,6 @@ app = App(hook=Turns(turn, replay=True), on_wake=on_wake)
 
 # Put before an app, it stretches the second that a silent connection gets, which a busy machine could use up.
 PATIENT = """
-from pidd_serve.host import server
+from pidd_serve.process import server
 server.FIRST_BYTE_GRACE_S = server._LAST_REPLIES_S = 60
 """

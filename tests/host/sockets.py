@@ -5,7 +5,7 @@ import json
 import socket
 import sys
 
-from pidd_serve.host.listen import Address
+from pidd_serve.process.listen import Address
 from tests.support import HANG_S
 
 # Moves a descriptor to 3, says whose it is, and becomes the command.

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from pidd_serve.host.signals import kill_after_s
 from pidd_serve.options import Options
+from pidd_serve.process.signals import kill_after_s
 from tests.host.sockets import call
 from tests.support.instances import Instance, clean_env
 from tests.support.tools import CACHE, ROOT, missing, need

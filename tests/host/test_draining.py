@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from pidd_serve import clock
 from pidd_serve.limits import FIRST_BYTE_GRACE_S
+from pidd_serve.util import clock
 from tests.host.apps import ERRANDS, PATIENT
 from tests.host.sockets import Caller, call
 from tests.support import is_alive, until

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from pidd_serve import system
+from pidd_serve.util import system
 from tests.host.sockets import Caller, HeldSocket, call
 from tests.support import HANG_S
 

@@ -7,8 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from pidd_serve import clock, open_run
+from pidd_serve import open_run
 from pidd_serve.run.layout import Layout
+from pidd_serve.util import clock
 from tests.host.apps import ERRANDS
 from tests.host.sockets import call
 from tests.support import is_alive, until

@@ -212,7 +212,7 @@ def test_a_drain_may_outlast_the_units_stop_timeout(machine):
 def test_an_abort_kills_a_command_that_has_closed_its_proc_entry(machine):
     """Programs that hold keys do this, and `ProtectProc=` would then hide them from the instance too."""
     (machine.dir / "state/shy.py").write_text(
-        "import os, time\nfrom pidd_serve.system import hide_from_children\n"
+        "import os, time\nfrom pidd_serve.util.system import hide_from_children\n"
         "hide_from_children()\nprint(os.getpid(), file=open('../shy.notes', 'w'), flush=True)\ntime.sleep(300)\n"
     )
     run = UnitRun(machine, "demo", None, PIDD_EXEC=f"{sys.executable} /var/lib/shy.py", PIDD_PARK_IDLE="off")

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from pidd_serve.access.secrets import Secrets
 from pidd_serve.harnesses.model import files
-from pidd_serve.harnesses.model.tools import Call, ToolError
-from pidd_serve.harnesses.secrets import Secrets
+from pidd_serve.harnesses.model.tools import ToolCall, ToolError
 from tests.model.given import KEY, call
 from tests.support.files import contents
 
@@ -26,7 +26,7 @@ def place(tmp_path):
 
     def use(tool, path, **arguments):
         arguments = {"path": str(path), "content": "new", "old_text": "p", "new_text": "P", **arguments}
-        return getattr(files, tool)(Call(turn, "id", tool, arguments, Secrets(KEY)))
+        return getattr(files, tool)(ToolCall(turn, "id", tool, arguments, Secrets(KEY)))
 
     return SimpleNamespace(work=work, outside=outside, use=use)
 

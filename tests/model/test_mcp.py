@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pidd_serve import system
+from pidd_serve.util import system
 from tests.model.given import CHAT, KEY, call, pid_in
 from tests.support import HANG_S, is_alive
 from tests.support.tools import CACHE, need

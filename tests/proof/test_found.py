@@ -8,9 +8,11 @@ import tracemalloc
 
 import pytest
 
-from pidd_serve import PiddError, codec, fork_run, open_run, system
+from pidd_serve import PiddError, fork_run, open_run
 from pidd_serve.errors import BadValueError
+from pidd_serve.protocol import codec
 from pidd_serve.store import outside
+from pidd_serve.util import system
 from tests.support import cli
 
 

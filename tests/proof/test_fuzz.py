@@ -10,15 +10,15 @@ import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from pidd_serve import wire
 from pidd_serve.client.events import Frames
 from pidd_serve.client.target import parse_target
-from pidd_serve.codec import encode
 from pidd_serve.errors import BadRequestError, ForbiddenError, UsageError
-from pidd_serve.host.listen import Address
 from pidd_serve.http.call import whole_number
 from pidd_serve.http.guard import Guard
-from pidd_serve.loss import validated
+from pidd_serve.process.listen import Address
+from pidd_serve.protocol import wire
+from pidd_serve.protocol.codec import encode
+from pidd_serve.protocol.process_loss import validated
 from tests.support import HANG_S
 
 

@@ -6,12 +6,13 @@ import subprocess
 
 import pytest
 
-from pidd_serve import HeldError, open_run, system
+from pidd_serve import HeldError, open_run
 from pidd_serve.run.children import Children
+from pidd_serve.util import system
 from tests.support import is_alive
 
 FAMILY = """
-    from pidd_serve import system
+    from pidd_serve.util import system
 
     earlier = (HERE / "pids.notes").read_text().split() if (HERE / "pids.notes").exists() else []
     note("alive at import", [pid for pid in earlier if (found := system.process(int(pid))) and not found.zombie])

@@ -7,8 +7,8 @@ import stat
 import pytest
 
 from pidd_serve import HeldError, ReleasedError, UsageError, open_run, read_run_status
-from pidd_serve.run.claim import Claim
 from pidd_serve.run.layout import Layout
+from pidd_serve.run.lock import DirectoryLock
 from pidd_serve.store.schema import MAX_PATH_BYTES
 from tests.support import cli, is_alive
 from tests.support.files import contents
@@ -105,11 +105,11 @@ async def test_a_run_can_be_reached_through_a_symlink_with_an_odd_name(tmp_path)
 
 
 def test_a_release_frees_the_run_though_a_starting_child_shares_the_descriptor(tmp_path):
-    claim = Claim(Layout(tmp_path))
+    claim = DirectoryLock(Layout(tmp_path))
     inherited = os.dup(claim._fds[0])
     try:
         claim.release()
-        Claim(Layout(tmp_path)).release()
+        DirectoryLock(Layout(tmp_path)).release()
     finally:
         os.close(inherited)
 

@@ -41,7 +41,7 @@ def trace(monkeypatch):
         return db
 
     monkeypatch.setattr(sqlite3, "connect", traced)
-    monkeypatch.setattr("pidd_serve.door.stage.HALF_ANSWER_SAVE_INTERVAL_S", 3600)
+    monkeypatch.setattr("pidd_serve.door.context.HALF_ANSWER_SAVE_INTERVAL_S", 3600)
     return statements
 
 

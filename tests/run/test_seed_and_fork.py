@@ -6,8 +6,8 @@ import pytest
 
 from pidd_serve import App, AppError, HeldError, UsageError, create_asgi_app, fork_run, open_run, read_run_status
 from pidd_serve.harnesses.echo import echo_app
-from pidd_serve.run.claim import Claim
 from pidd_serve.run.layout import Layout
+from pidd_serve.run.lock import DirectoryLock
 from pidd_serve.store import outside
 from tests.support import Runs, cli
 from tests.support.files import contents
@@ -151,7 +151,7 @@ async def test_forks_of_one_run_go_side_by_side_and_keep_instances_out(tmp_path,
         monkeypatch.undo()
         fork_run(source, tmp_path / "second")
         with pytest.raises(HeldError):
-            Claim(Layout(source))
+            DirectoryLock(Layout(source))
         outside.copy(*args)
 
     monkeypatch.setattr(outside, "copy", copy_beside_another)
@@ -179,7 +179,7 @@ async def test_a_seeds_files_beside_work_are_synced_and_wiped_unless_others_use_
             pass
     assert (tmp_path / "half").exists() == (tmp_path / "agent.py").exists() == has_other_uses
     synced = []
-    monkeypatch.setattr("pidd_serve.system.sync_path", lambda path: synced.append(os.path.relpath(path, tmp_path)))
+    monkeypatch.setattr("pidd_serve.util.system.sync_path", lambda path: synced.append(os.path.relpath(path, tmp_path)))
     async with open_run(tmp_path, seed=spreading):
         assert {"cache", "cache/file", "tmp", "tmp/file"} <= set(synced) and "agent.py" not in synced
 

@@ -2,7 +2,7 @@
 
 import time
 
-from pidd_serve import system
+from pidd_serve.util import system
 
 # Only a hang should ever reach this, however busy the machine is.
 HANG_S = 60

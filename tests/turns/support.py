@@ -3,8 +3,8 @@
 import asyncio
 
 from pidd_serve import Lanes, Turns
-from pidd_serve.tasks import poll_until
-from pidd_serve.wire import text_of
+from pidd_serve.protocol.wire import text_of
+from pidd_serve.util.tasks import poll_until
 from tests.support import HANG_S
 
 DAY_S = 86400
@@ -78,4 +78,4 @@ def said(run):
 
 
 def syncs(run):
-    return sum(run._door.stage.store.tally.commit_seconds.counts)
+    return sum(run._door.stage.store.counters.commit_seconds.counts)

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from pidd_serve.wire import text_of
+from pidd_serve.protocol.wire import text_of
 from tests.support import until
 
 APP = """

@@ -2,9 +2,9 @@
 
 import pytest
 
+from pidd_serve.protocol.wire import text_of
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.record import read_store
-from pidd_serve.wire import text_of
 from tests.support import until
 
 pytestmark = pytest.mark.real

@@ -4,9 +4,9 @@ import time
 
 import pytest
 
+from pidd_serve.protocol.wire import text_of
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.record import read_store
-from pidd_serve.wire import text_of
 from tests.support import until
 from tests.turns.scripted import MOVABLE_CLOCK, move_clock
 
@@ -82,7 +82,7 @@ def test_without_replay_a_wait_keeps_the_instance_up(runs):
 
 
 STUCK = """
-    from pidd_serve import system
+    from pidd_serve.util import system
 
     async def turn(t):
         if t.text != "stuck":

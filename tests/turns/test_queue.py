@@ -6,7 +6,7 @@ import pytest
 
 from pidd_serve import BusyError, ConflictError, NotFoundError, QueueFullError, TurnFailed
 from pidd_serve.limits import MAX_QUEUED_TURNS
-from pidd_serve.wire import text_of
+from pidd_serve.protocol.wire import text_of
 from tests.turns.support import Gate, data, eager, ended, states, until
 
 

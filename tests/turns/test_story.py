@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from pidd_serve.cli.story import Story
+from pidd_serve.cli.journal_text import JournalText
 from tests.support import HANG_S, cli
 from tests.support.tools import need
 from tests.turns.scripted import begin, play_out, use_script
@@ -100,4 +100,7 @@ def test_it_offers_no_resume_for_a_plain_hooks_turn():
         "kind": "door.turn",
         "data": {"requestId": "r1", "state": "held", "reason": "process_lost"},
     }
-    assert Story(None, None).tell(held) == "1970-01-01T00:00:00Z #3 r1 is held: its process was lost (process_lost)\n"
+    assert (
+        JournalText(None, None).tell(held)
+        == "1970-01-01T00:00:00Z #3 r1 is held: its process was lost (process_lost)\n"
+    )

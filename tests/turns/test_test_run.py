@@ -2,8 +2,9 @@
 
 import pytest
 
-from pidd_serve import App, AppError, BadRequestError, HeldError, Turns, UsageError, clock
+from pidd_serve import App, AppError, BadRequestError, HeldError, Turns, UsageError
 from pidd_serve.testing import TestRun
+from pidd_serve.util import clock
 from tests.turns.support import DAY_S
 
 

@@ -7,18 +7,17 @@ import importlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
+from pidd_serve.access.secrets import new_secret
 from pidd_serve.door.hook import App
 from pidd_serve.errors import BadValueError, EffectInterrupted, StepFailed, TransientError, TurnFailed
 from pidd_serve.harnesses.child import Child, unless_stopped
 from pidd_serve.harnesses.commands import need_extra
-from pidd_serve.harnesses.secrets import Secrets, program_environment
-from pidd_serve.known_secrets import new_secret
+from pidd_serve.protocol.wire import Json
 from pidd_serve.turns.hook import Turns
 from pidd_serve.turns.turn import Turn
-from pidd_serve.wire import Json
 
 if TYPE_CHECKING:
-    from pidd_serve.harnesses.acp.session import Session
+    from pidd_serve.harnesses.acp.session import AgentSession
 
 INTERRUPTION_NOTE: Final = (
     "[Note: your work on the request below was interrupted. Commands that were running may have been stopped midway, "
@@ -35,7 +34,7 @@ class AcpAgent:
 
     def __init__(self, argv: Sequence[str], *, approve: bool) -> None:
         self._argv, self._approve = argv, approve
-        self._session: Session | None = None
+        self._session: AgentSession | None = None
 
     async def __call__(self, t: Turn) -> Json:
         """No prompt can be continued. So each is an effect, and one that did not finish is followed by another."""
@@ -53,7 +52,7 @@ class AcpAgent:
         if self._session:
             await self._session.link.leave()
 
-    async def _ready(self, t: Turn) -> Session:
+    async def _ready(self, t: Turn) -> AgentSession:
         if self._session and not await self._session.link.is_ready():
             await self._session.link.close()
             self._session = None
@@ -61,10 +60,10 @@ class AcpAgent:
             self._session = await self._start(t)
         return self._session
 
-    async def _start(self, t: Turn) -> Session:
-        env = program_environment()
+    async def _start(self, t: Turn) -> AgentSession:
+        env = t.secrets.program_environment()
         env[_PASSWORD_VARIABLE] = env.get(_PASSWORD_VARIABLE) or new_secret()
-        secrets = Secrets(env[_PASSWORD_VARIABLE])
+        secrets = t.secrets.including(env[_PASSWORD_VARIABLE])
         child = Child(t, self._argv, env, secrets)
         try:
             # The SDK takes about as long to load as an agent does to start, so the two go side by side.
@@ -78,15 +77,15 @@ class AcpAgent:
 
         return await open_session(t.run, child, secrets)
 
-    async def _prompt(self, t: Turn, session: Session, number: int) -> Json | None:
+    async def _prompt(self, t: Turn, session: AgentSession, number: int) -> Json | None:
         """The answer, or None if an earlier pass sent this prompt and got none."""
-        from pidd_serve.harnesses.acp.prompt import Prompt
+        from pidd_serve.harnesses.acp.prompt import AgentPrompt
 
         raised: list[Exception] = []
 
         async def send() -> Json:
             try:
-                prompt = Prompt(t, session, f"prompt-{number}", approve=self._approve)
+                prompt = AgentPrompt(t, session, f"prompt-{number}", approve=self._approve)
                 return await unless_stopped(t, prompt.run(INTERRUPTION_NOTE if number > 1 else None))
             except Exception as error:
                 raised.append(error)

@@ -8,13 +8,13 @@ from typing import Final
 import acp
 
 from pidd_serve.errors import TurnFailed
-from pidd_serve.harnesses.acp.link import Inbox, Permission, PromptResponse
-from pidd_serve.harnesses.acp.session import Session
+from pidd_serve.harnesses.acp.connection import Inbox, Permission, PromptResponse
+from pidd_serve.harnesses.acp.session import AgentSession
 from pidd_serve.harnesses.acp.transcript import Transcript
 from pidd_serve.harnesses.surrogates import well_formed
-from pidd_serve.tasks import resolve
+from pidd_serve.protocol.wire import Content, Json, base64_of
 from pidd_serve.turns.turn import Turn
-from pidd_serve.wire import Content, Json, base64_of
+from pidd_serve.util.tasks import resolve
 
 # Some agents leave a call `pending` all the while it runs. After this much silence it is shown as started.
 _PENDING_QUIET_S: Final = 1.0
@@ -25,8 +25,8 @@ _FAILURES: Final = {"refusal": "The agent refused to go on.", "cancelled": "The 
 _OPTION_KINDS: Final = {True: ("allow_once", "allow_always"), False: ("reject_once", "reject_always")}
 
 
-class Prompt:
-    def __init__(self, t: Turn, session: Session, name: str, *, approve: bool) -> None:
+class AgentPrompt:
+    def __init__(self, t: Turn, session: AgentSession, name: str, *, approve: bool) -> None:
         self._turn, self._session, self._name, self._approve = t, session, name, approve
         self._transcript = Transcript(t, name, session.link.secrets)
         self._asks: list[asyncio.Task[None]] = []

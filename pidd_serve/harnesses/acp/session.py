@@ -10,13 +10,14 @@ from typing import Final
 import acp
 from acp import schema
 
-from pidd_serve import __version__, logs
+from pidd_serve import __version__
+from pidd_serve.access.secrets import Secrets
 from pidd_serve.errors import PiddError, ProcessLost, TransientError, TurnFailed
-from pidd_serve.harnesses.acp.link import Link
+from pidd_serve.harnesses.acp.connection import AgentConnection
 from pidd_serve.harnesses.child import Child
-from pidd_serve.harnesses.secrets import Secrets
+from pidd_serve.protocol.wire import Json
 from pidd_serve.run.run import Run
-from pidd_serve.wire import Json
+from pidd_serve.util import logs
 
 # A launcher such as npx may have to download the agent first. A program that speaks no ACP never answers.
 INITIALIZE_WAIT_S: Final = 120.0
@@ -27,8 +28,8 @@ _CANCELLED: Final = acp.RequestError.request_cancelled().code
 _OVERLOADED: Final = acp.RequestError.overloaded().code
 
 
-class Session:
-    def __init__(self, run: Run, link: Link, hello: schema.InitializeResponse) -> None:
+class AgentSession:
+    def __init__(self, run: Run, link: AgentConnection, hello: schema.InitializeResponse) -> None:
         self.link, self.id = link, ""
         self.lost: tuple[str, str] | None = None  # The id of a session that should have been resumed, and why not.
         can = hello.agent_capabilities or schema.AgentCapabilities()
@@ -87,11 +88,11 @@ class Session:
         return ""
 
 
-async def open_session(run: Run, child: Child, secrets: Secrets) -> Session:
+async def open_session(run: Run, child: Child, secrets: Secrets) -> AgentSession:
     """Greet a new agent and open the session. On any failure the agent is killed."""
-    link = Link(child, secrets)
+    link = AgentConnection(child, secrets)
     try:
-        session = Session(run, link, await _initialize(link))
+        session = AgentSession(run, link, await _initialize(link))
         try:
             await session.open()
         except acp.RequestError as error:
@@ -102,7 +103,7 @@ async def open_session(run: Run, child: Child, secrets: Secrets) -> Session:
     return session
 
 
-async def _initialize(link: Link) -> schema.InitializeResponse:
+async def _initialize(link: AgentConnection) -> schema.InitializeResponse:
     remedy = "Check that the --acp command starts an agent in its ACP mode, as `opencode acp` does."
     greeting = {
         "protocolVersion": acp.PROTOCOL_VERSION,
@@ -130,6 +131,6 @@ async def _initialize(link: Link) -> schema.InitializeResponse:
     return hello
 
 
-def _words(link: Link, error: acp.RequestError) -> str:
+def _words(link: AgentConnection, error: acp.RequestError) -> str:
     details = "" if error.data is None else " " + json.dumps(link.secrets.mask(error.data))
     return f"{link.secrets.mask(str(error))}{details}"[:2000].removesuffix(".") + "."

@@ -7,13 +7,13 @@ from typing import Any, Final
 
 from acp import schema
 
-from pidd_serve.codec import too_large
-from pidd_serve.harnesses.acp.link import parse
-from pidd_serve.harnesses.secrets import Secrets
+from pidd_serve.access.secrets import Secrets
+from pidd_serve.harnesses.acp.connection import parse
 from pidd_serve.limits import MAX_VALUE_BYTES
+from pidd_serve.protocol.codec import too_large
+from pidd_serve.protocol.wire import Json, text_of
 from pidd_serve.run.run import Run
 from pidd_serve.turns.turn import Turn
-from pidd_serve.wire import Json, text_of
 
 _CHUNKS: Final = {"agent_message_chunk": "text", "agent_thought_chunk": "thinking"}
 _UNFINISHED: Final = "The prompt ended before the agent reported this call's result, so its outcome is unknown."

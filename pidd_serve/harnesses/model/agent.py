@@ -12,8 +12,8 @@ from pidd_serve.harnesses.model.limits import DEFAULT_MAX_STEPS
 from pidd_serve.harnesses.model.loop import Loop, Setup
 from pidd_serve.harnesses.model.models import Models
 from pidd_serve.harnesses.model.toolbox import Toolbox
+from pidd_serve.protocol.wire import Json
 from pidd_serve.turns.turn import Turn
-from pidd_serve.wire import Json
 
 
 class ModelAgent:

@@ -12,8 +12,7 @@ from pidd_serve.errors import UsageError
 from pidd_serve.harnesses.child import Child, unless_stopped
 from pidd_serve.harnesses.model.limits import BASH_TIMEOUT_S, MAX_CALL_S, MAX_OUTPUT_CHARS
 from pidd_serve.harnesses.model.text import with_gap
-from pidd_serve.harnesses.model.tools import Call, Tool, ToolError, built_in
-from pidd_serve.harnesses.secrets import tool_environment
+from pidd_serve.harnesses.model.tools import Tool, ToolCall, ToolError, built_in
 from pidd_serve.harnesses.surrogates import well_formed
 
 # The whole command is read before any of it runs, so that a program which reads its stdin cannot eat the rest.
@@ -26,7 +25,7 @@ def bash_tool(variables: Sequence[str]) -> Tool:
     if bash is None:
         raise UsageError("The bash tool needs the program bash, which is not on PATH. Install it.")
 
-    async def run(call: Call) -> str:
+    async def run(call: ToolCall) -> str:
         return await unless_stopped(call.t, _run(call, bash, variables))
 
     return built_in(
@@ -39,12 +38,12 @@ def bash_tool(variables: Sequence[str]) -> Tool:
     )._replace(guarded=True)
 
 
-async def _run(call: Call, bash: str, variables: Sequence[str]) -> str:
+async def _run(call: ToolCall, bash: str, variables: Sequence[str]) -> str:
     command, asked = well_formed(call.arguments["command"]), call.arguments.get("timeout") or 0
     if "\0" in command:
         raise ToolError("A command cannot hold a NUL character.")
     seconds = min(asked, MAX_CALL_S) if asked > 0 else BASH_TIMEOUT_S
-    environment = {"TMPDIR": str(call.t.run.tmp), **tool_environment(variables)}
+    environment = {"TMPDIR": str(call.t.run.tmp), **call.secrets.tool_environment(variables)}
     output = _Output(call)
     argv = [bash, "-c", _FROM_STDIN, "bash"]
     async with Child(call.t, argv, environment, call.secrets, no_new_privs=True, merge_stderr=True) as child:
@@ -64,7 +63,7 @@ async def _run(call: Call, bash: str, variables: Sequence[str]) -> str:
 class _Output:
     """Keeps the start and the end of any amount of output, and shows clients the start as it comes."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: ToolCall) -> None:
         self._call, self._mask = call, call.secrets.stream()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._head, self._tail, self._chars = "", "", 0

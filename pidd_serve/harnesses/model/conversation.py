@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Final
 
-from pidd_serve import logs
 from pidd_serve.harnesses.model.exchange import Overflow, Prompt, Refused, Reply
 from pidd_serve.harnesses.model.limits import (
     MAX_SUMMARY_CHARS,
@@ -18,8 +17,9 @@ from pidd_serve.harnesses.model.summary import summary_prompt
 from pidd_serve.harnesses.model.text import clip
 from pidd_serve.harnesses.model.tools import Tool
 from pidd_serve.harnesses.model.view import Memory, Own, View
+from pidd_serve.protocol.wire import text_of
 from pidd_serve.turns.turn import Turn
-from pidd_serve.wire import text_of
+from pidd_serve.util import logs
 
 _MEMORY: Final = "model.view"
 

@@ -11,13 +11,13 @@ from pydantic import ValidationError
 from pydantic_ai import messages as ai
 from pydantic_ai.usage import RequestUsage
 
-from pidd_serve.codec import decode_body, encode
+from pidd_serve.access.secrets import Secrets
 from pidd_serve.errors import BadRequestError
 from pidd_serve.harnesses.model import images
 from pidd_serve.harnesses.model.exchange import NATIVE, Prompt, Reply
-from pidd_serve.harnesses.secrets import Secrets
 from pidd_serve.harnesses.surrogates import well_formed
-from pidd_serve.wire import Json
+from pidd_serve.protocol.codec import decode_body, encode
+from pidd_serve.protocol.wire import Json
 
 # A part with none of these is all in its block.
 _BEYOND_BLOCKS: Final = ("id", "signature", "provider_details")

@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 from pidd_serve.errors import TurnFailed
 from pidd_serve.harnesses.model.limits import CHARS_PER_TOKEN, IMAGE_WEIGHT_CHARS
 from pidd_serve.harnesses.model.tools import Tool
-from pidd_serve.wire import Json
+from pidd_serve.protocol.wire import Json
 
 # The field of an assistant's message that keeps what blocks have no place for, such as thinking signatures.
 NATIVE: Final = "providerMessage"

@@ -11,14 +11,14 @@ from pidd_serve.harnesses.model import images
 from pidd_serve.harnesses.model.confine import DIRECTORY, inside
 from pidd_serve.harnesses.model.limits import MAX_FILE_BYTES, MAX_OUTPUT_CHARS
 from pidd_serve.harnesses.model.text import clip
-from pidd_serve.harnesses.model.tools import Call, ToolError, built_in
+from pidd_serve.harnesses.model.tools import ToolCall, ToolError, built_in
 from pidd_serve.harnesses.surrogates import well_formed
 from pidd_serve.limits import MIB
+from pidd_serve.protocol.wire import Content
 from pidd_serve.run.layout import Layout
-from pidd_serve.wire import Content
 
 
-def read(call: Call) -> Content:
+def read(call: ToolCall) -> Content:
     with inside(call.t.run.work, call.arguments["path"]) as (directory, name):
         data = _load(call, directory, name)
     if type_ := images.type_of(data):
@@ -33,14 +33,14 @@ def read(call: Call) -> Content:
     return f"{page}\n[The file has {len(text):,} characters. Read on with offset {start + len(page)}.]"
 
 
-def write(call: Call) -> str:
+def write(call: ToolCall) -> str:
     path, data = call.arguments["path"], _bytes(call.arguments["content"])
     with inside(call.t.run.work, path, make_parents=True) as (directory, name):
         _save(directory, name, data)
     return f"Wrote {len(data):,} bytes to {path}."
 
 
-def edit(call: Call) -> str:
+def edit(call: ToolCall) -> str:
     path, old, new = call.arguments["path"], _bytes(call.arguments["old_text"]), _bytes(call.arguments["new_text"])
     if not old:
         raise ToolError("old_text is empty. Give the text to replace, or use write.")
@@ -56,7 +56,7 @@ def edit(call: Call) -> str:
     return f"Edited {path}."
 
 
-def ls(call: Call) -> str:
+def ls(call: ToolCall) -> str:
     with inside(call.t.run.work, call.arguments.get("path") or ".") as (directory, name):
         listed = os.open(name, DIRECTORY, dir_fd=directory)
         try:
@@ -71,7 +71,7 @@ def _bytes(text: str) -> bytes:
     return str(well_formed(text)).encode()
 
 
-def _load(call: Call, directory: int, name: str) -> bytes:
+def _load(call: ToolCall, directory: int, name: str) -> bytes:
     def check(found: os.stat_result) -> None:
         if not stat.S_ISREG(found.st_mode):
             raise ToolError(f"{call.arguments['path']!r} is not a regular file. Use ls for a directory.")

@@ -10,11 +10,11 @@ import pydantic_ai
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from pidd_serve.codec import describe
 from pidd_serve.errors import TurnFailed
 from pidd_serve.harnesses.model.text import readable
-from pidd_serve.harnesses.model.tools import Call, Tool, ToolError
+from pidd_serve.harnesses.model.tools import Tool, ToolCall, ToolError
 from pidd_serve.harnesses.surrogates import well_formed
+from pidd_serve.protocol.codec import describe
 
 
 def function_tool(name: str, function: Callable[..., Any]) -> Tool:
@@ -29,7 +29,7 @@ def function_tool(name: str, function: Callable[..., Any]) -> Tool:
         ) from None
     schema = described.function_schema
 
-    def bound(call: Call) -> Callable[[], Any]:
+    def bound(call: ToolCall) -> Callable[[], Any]:
         try:
             named = schema.validator.validate_python(well_formed(call.arguments))
         except ValidationError as error:
@@ -39,17 +39,17 @@ def function_tool(name: str, function: Callable[..., Any]) -> Tool:
         placed += named.pop(schema.var_positional_field, ())
         return functools.partial(function, *placed, **named)
 
-    async def run_async(call: Call) -> str:
+    async def run_async(call: ToolCall) -> str:
         return _shown(await bound(call)(), call)
 
-    def run(call: Call) -> str:
+    def run(call: ToolCall) -> str:
         return _shown(bound(call)(), call)
 
     # Nothing says whether it changes anything, so it must be taken to.
     return Tool(name, described.description or "", schema.json_schema, "effect", run_async if schema.is_async else run)
 
 
-def _shown(value: object, call: Call) -> str:
+def _shown(value: object, call: ToolCall) -> str:
     """Masked first, since JSON's escapes could hide a secret from the mask."""
     if not isinstance(value, str):
         value = to_jsonable_python(well_formed(value), fallback=str, bytes_mode="base64")

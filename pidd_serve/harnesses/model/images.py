@@ -7,7 +7,7 @@ import re
 from typing import Final
 
 from pidd_serve.harnesses.model.limits import MAX_IMAGE_BYTES
-from pidd_serve.wire import Json, base64_of
+from pidd_serve.protocol.wire import Json, base64_of
 
 _SIGNATURES: Final = {
     "image/png": rb"\x89PNG\r\n",

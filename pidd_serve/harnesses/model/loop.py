@@ -12,10 +12,9 @@ from pidd_serve.harnesses.model.models import Models
 from pidd_serve.harnesses.model.repair import OUTCOME_UNKNOWN
 from pidd_serve.harnesses.model.text import readable
 from pidd_serve.harnesses.model.toolbox import Toolbox
-from pidd_serve.harnesses.model.tools import Call, Tool, ToolError, performer, result
-from pidd_serve.harnesses.secrets import Secrets
+from pidd_serve.harnesses.model.tools import Tool, ToolCall, ToolError, performer, result
+from pidd_serve.protocol.wire import Json
 from pidd_serve.turns.turn import Turn
-from pidd_serve.wire import Json
 
 
 class Setup(NamedTuple):
@@ -28,7 +27,7 @@ class Setup(NamedTuple):
 
 class Loop:
     def __init__(self, t: Turn, setup: Setup) -> None:
-        self._t, self._setup, self._secrets = t, setup, Secrets()
+        self._t, self._setup, self._secrets = t, setup, t.secrets
         self._conversation = Conversation(t, setup.models, setup.system)
 
     async def run(self) -> Json:
@@ -41,7 +40,7 @@ class Loop:
             own.entries.add(await t.append_message(f"reply-{number}", message))
             blocks = (block for block in message["content"] if block["type"] == "toolCall")
             for index, (block, plan) in enumerate(zip(blocks, step["plans"], strict=True), 1):
-                call = Call(t, block["id"], block["name"], block["arguments"], self._secrets)
+                call = ToolCall(t, block["id"], block["name"], block["arguments"], self._secrets)
                 own.entries.add(await self._use_tool(f"{number}.{index}", call, plan))
             if number % self._setup.max_steps == 0:
                 await self._stop_until_resumed(number)
@@ -73,7 +72,7 @@ class Loop:
             return {"verb": "ask", "question": block["arguments"]["question"]}
         return {"verb": tool.verb, "approval": tool.guarded and self._setup.approve}
 
-    async def _use_tool(self, key: str, call: Call, plan: Json) -> int:
+    async def _use_tool(self, key: str, call: ToolCall, plan: Json) -> int:
         """Returns the id of the result's entry."""
         t, fault = self._t, plan.get("fault")
         question = {"tool": call.name, "toolCallId": call.id, "arguments": call.arguments}
@@ -90,7 +89,7 @@ class Loop:
         message = {"role": "toolResult", "toolCallId": call.id, "toolName": call.name, **outcome}
         return await t.append_message(f"result-{key}", message)
 
-    async def _perform(self, name: str, call: Call, verb: str) -> Json:
+    async def _perform(self, name: str, call: ToolCall, verb: str) -> Json:
         tool = await self._setup.toolbox.find(self._t, self._secrets, call.name)
         durably = self._t.effect if verb == "effect" else self._t.step
         try:
@@ -121,5 +120,5 @@ class Loop:
             ) from None
 
 
-async def _gone(call: Call) -> str:
+async def _gone(call: ToolCall) -> str:
     raise ToolError(f"The tool {call.name} is no longer offered. Nothing was run.")

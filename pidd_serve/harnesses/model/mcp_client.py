@@ -13,23 +13,23 @@ from mcp import Client, types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.shared.message import SessionMessage
 
-from pidd_serve.codec import decode, describe
 from pidd_serve.errors import BadValueError
 from pidd_serve.harnesses.child import Child, unless_stopped
 from pidd_serve.harnesses.model import images
 from pidd_serve.harnesses.model.limits import MAX_CALL_S
 from pidd_serve.harnesses.model.repair import OUTCOME_UNKNOWN
 from pidd_serve.harnesses.model.text import readable
-from pidd_serve.harnesses.model.tools import Call, Tool, ToolError
+from pidd_serve.harnesses.model.tools import Tool, ToolCall, ToolError
 from pidd_serve.harnesses.surrogates import well_formed
-from pidd_serve.tasks import finish_within, resolve
-from pidd_serve.wire import Json
+from pidd_serve.protocol.codec import decode, describe
+from pidd_serve.protocol.wire import Json
+from pidd_serve.util.tasks import finish_within, resolve
 
 # A server's output ends a moment before its exit is known.
 _EXIT_WAIT_S: Final = 1.0
 
 
-class Session:
+class McpSession:
     """It lives in a task of its own, since the SDK must be entered and left in one, and turns come and go."""
 
     def __init__(self, child: Child, *, probe: bool) -> None:
@@ -63,13 +63,13 @@ class Session:
         await asyncio.wait([self._life])
 
     def _tool(self, listed: types.Tool) -> Tool:
-        async def run(call: Call) -> list[Json]:
+        async def run(call: ToolCall) -> list[Json]:
             return await unless_stopped(call.t, self._call(listed.name, call))
 
         # A server's word that a tool only reads is a hint, and "once" cannot rest on a hint.
         return Tool(listed.name, listed.description or "", listed.input_schema, "effect", run, guarded=True)
 
-    async def _call(self, name: str, call: Call) -> list[Json]:
+    async def _call(self, name: str, call: ToolCall) -> list[Json]:
         async def progress(progress: float, total: float | None, message: str | None) -> None:
             call.emit("update", progress=progress, total=total, message=call.secrets.mask(message))
 

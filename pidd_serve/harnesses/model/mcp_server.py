@@ -7,23 +7,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
+from pidd_serve.access.secrets import Secrets
 from pidd_serve.errors import TurnFailed
 from pidd_serve.harnesses.child import Child
 from pidd_serve.harnesses.commands import command_argv, need_extra
 from pidd_serve.harnesses.model.limits import MCP_START_S
 from pidd_serve.harnesses.model.loading import Lazy
 from pidd_serve.harnesses.model.tools import Tool, ToolError
-from pidd_serve.harnesses.secrets import Secrets, tool_environment
 from pidd_serve.turns.turn import Turn
 
 if TYPE_CHECKING:
-    from pidd_serve.harnesses.model.mcp_client import Session
+    from pidd_serve.harnesses.model.mcp_client import McpSession
 
 
-def _load() -> type[Session]:
-    from pidd_serve.harnesses.model.mcp_client import Session
+def _load() -> type[McpSession]:
+    from pidd_serve.harnesses.model.mcp_client import McpSession
 
-    return Session
+    return McpSession
 
 
 _session_class: Final = Lazy(_load)
@@ -35,7 +35,7 @@ class McpServer:
         self.number, self._argv, self._variables = number, command_argv("--mcp", command), variables
         # In `work/`, a model with the file tools could plant the code that `python -m` or `npx` then runs.
         self._directory = Path.cwd()
-        self._session: Session | None = None
+        self._session: McpSession | None = None
         # Many servers exit, or say nothing, if anything comes before `initialize`. So only one that refuses it,
         # as one may that speaks nothing older than the protocol of July 2026, is asked for its versions.
         self._probe = False
@@ -45,7 +45,7 @@ class McpServer:
             if not (self._session and self._session.alive):
                 await self.close()
                 start = await _session_class.get()
-                environment = tool_environment(self._variables)
+                environment = secrets.tool_environment(self._variables)
                 self._session = start(
                     Child(t, self._argv, environment, secrets, cwd=self._directory), probe=self._probe
                 )

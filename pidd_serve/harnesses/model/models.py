@@ -8,13 +8,13 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Final
 
-from pidd_serve import logs
 from pidd_serve.errors import TransientError, TurnFailed, UsageError
 from pidd_serve.harnesses.model.catalog import Choice
 from pidd_serve.harnesses.model.exchange import Overflow, Prompt, Refused, Reply, tokens_used
 from pidd_serve.harnesses.model.loading import Lazy
 from pidd_serve.run.run import Run
 from pidd_serve.turns.turn import Turn
+from pidd_serve.util import logs
 
 if TYPE_CHECKING:
     from pidd_serve.harnesses.model.provider import Provider

@@ -14,7 +14,7 @@ from pydantic_ai import messages as ai
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
-from pidd_serve.codec import describe, too_large
+from pidd_serve.access.secrets import Secrets
 from pidd_serve.errors import PiddError, TransientError, TurnFailed, UsageError
 from pidd_serve.harnesses.model import convert
 from pidd_serve.harnesses.model.catalog import PROVIDERS, Choice
@@ -22,9 +22,9 @@ from pidd_serve.harnesses.model.exchange import Overflow, Prompt, Refused, Reply
 from pidd_serve.harnesses.model.limits import PROVIDER_SILENCE_S
 from pidd_serve.harnesses.model.shown import Shown
 from pidd_serve.harnesses.model.text import clip
-from pidd_serve.harnesses.secrets import Secrets
 from pidd_serve.harnesses.surrogates import well_formed
 from pidd_serve.limits import MAX_VALUE_BYTES
+from pidd_serve.protocol.codec import describe, too_large
 from pidd_serve.turns.turn import Turn
 
 # Compatible servers each have their own words for a full context, and the library knows only some.
@@ -54,7 +54,7 @@ class Provider:
             raise UsageError(f"The model {choice.name} cannot be used. {said.rstrip('.')}.{known}") from None
 
     async def call(self, t: Turn, prompt: Prompt, reply: Reply) -> None:
-        secrets = Secrets(*self._own_secrets)  # Anew, since the door's token may be read after this was made.
+        secrets = t.secrets.including(*self._own_secrets)
         shown = Shown(t, secrets, reply)
         try:
             response = await self._stream(t, prompt, reply, shown)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from pidd_serve.harnesses.model.exchange import NATIVE, blocks
-from pidd_serve.wire import Json
+from pidd_serve.protocol.wire import Json
 
 OUTCOME_UNKNOWN: Final = (
     "This call was interrupted, and its outcome is unknown: it may have done all, some or none of its work. "

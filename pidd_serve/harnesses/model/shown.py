@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from pidd_serve.access.secrets import Secrets
 from pidd_serve.harnesses.model.exchange import Reply
-from pidd_serve.harnesses.secrets import Secrets
 from pidd_serve.turns.turn import Turn
 
 

@@ -8,7 +8,7 @@ from typing import Final
 from pidd_serve.harnesses.model.exchange import Prompt, blocks
 from pidd_serve.harnesses.model.repair import user_message
 from pidd_serve.harnesses.model.text import clip, readable
-from pidd_serve.wire import Json
+from pidd_serve.protocol.wire import Json
 
 _SPEAKERS: Final = {"user": "User", "assistant": "Assistant", "toolResult": "Tool result"}
 # Less of a message than this says nothing, so past that the oldest are dropped instead.

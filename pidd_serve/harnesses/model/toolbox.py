@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pidd_serve.access.secrets import Secrets
 from pidd_serve.errors import UsageError
 from pidd_serve.harnesses.model.bash import bash_tool
 from pidd_serve.harnesses.model.files import FILE_TOOLS
@@ -13,7 +14,6 @@ from pidd_serve.harnesses.model.loading import Lazy
 from pidd_serve.harnesses.model.mcp_server import McpServer
 from pidd_serve.harnesses.model.repair import tool_name
 from pidd_serve.harnesses.model.tools import ASK_USER, Tool
-from pidd_serve.harnesses.secrets import Secrets
 from pidd_serve.turns.turn import Turn
 
 

@@ -6,16 +6,16 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
+from pidd_serve.access.secrets import Secrets
 from pidd_serve.harnesses.model.limits import MAX_RESULT_CHARS
 from pidd_serve.harnesses.model.text import clip
-from pidd_serve.harnesses.secrets import Secrets
+from pidd_serve.protocol.wire import Content, Json
 from pidd_serve.turns.turn import Turn
-from pidd_serve.wire import Content, Json
 
 _TYPES: Final = {"string": str, "integer": int}
 
 
-class Call(NamedTuple):
+class ToolCall(NamedTuple):
     t: Turn
     id: str
     name: str
@@ -34,7 +34,7 @@ class ToolError(Exception):
         self.content = content
 
 
-Run: TypeAlias = Callable[[Call], Content | Awaitable[Content]]
+Run: TypeAlias = Callable[[ToolCall], Content | Awaitable[Content]]
 
 
 class Tool(NamedTuple):
@@ -75,7 +75,7 @@ ASK_USER: Final = built_in(
 )
 
 
-def result(call: Call, content: Content, *, is_error: bool = False) -> Json:
+def result(call: ToolCall, content: Content, *, is_error: bool = False) -> Json:
     """Masked before it is shortened, or the cut could leave most of a key."""
     kept, room = [], MAX_RESULT_CHARS
     for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
@@ -86,20 +86,20 @@ def result(call: Call, content: Content, *, is_error: bool = False) -> Json:
     return {"content": kept, "isError": is_error}
 
 
-def performer(run: Run) -> Callable[[Call], Any]:
+def performer(run: Run) -> Callable[[ToolCall], Any]:
     """`run` as a step's function: async only if it is, and with whatever it raises masked before it is stored."""
 
-    def failed(call: Call, error: BaseException) -> Json:
+    def failed(call: ToolCall, error: BaseException) -> Json:
         said = error.content if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
         return result(call, said, is_error=True)
 
-    async def on_loop(call: Call) -> Json:
+    async def on_loop(call: ToolCall) -> Json:
         try:
             return result(call, await run(call))  # type: ignore[misc]
         except (Exception, SystemExit) as error:
             return failed(call, error)
 
-    def on_thread(call: Call) -> Json:
+    def on_thread(call: ToolCall) -> Json:
         try:
             return result(call, run(call))  # type: ignore[arg-type]
         except (Exception, SystemExit) as error:

@@ -10,7 +10,7 @@ from pidd_serve.harnesses.model.exchange import NATIVE, blocks, weight
 from pidd_serve.harnesses.model.limits import LEFT_OUT_CHARS, MAX_VIEW_MESSAGES
 from pidd_serve.harnesses.model.repair import repaired, user_message
 from pidd_serve.harnesses.model.text import clip
-from pidd_serve.wire import Content, Json, text_of
+from pidd_serve.protocol.wire import Content, Json, text_of
 
 
 class Memory(NamedTuple):

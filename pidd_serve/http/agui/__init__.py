@@ -6,20 +6,20 @@ import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any, cast
 
-from pidd_serve.codec import canonical, decode, encode
+from pidd_serve.door.context import caught
 from pidd_serve.door.instance import Door
-from pidd_serve.door.stage import caught
 from pidd_serve.door.views import Snapshot
 from pidd_serve.errors import ConflictError, NotFoundError, PiddError, UnavailableError
-from pidd_serve.following import TurnScope, events_of, half_events
 from pidd_serve.http.agui import inputs
 from pidd_serve.http.agui.translate import MAX_EVENT_CHARS, Translator, interrupt_for
 from pidd_serve.http.call import Call
 from pidd_serve.http.routes import counted_submit
 from pidd_serve.http.streams import PING, frames, send_events
+from pidd_serve.protocol.codec import canonical, decode, encode
+from pidd_serve.protocol.turn_filter import TurnScope, events_of, half_events
+from pidd_serve.protocol.wire import OPEN_STATES, Json
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Ask
-from pidd_serve.wire import OPEN_STATES, Json
 
 
 async def serve(call: Call) -> None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from hashlib import blake2b
 from typing import Any, Final, NamedTuple
 
-from pidd_serve import wire
-from pidd_serve.codec import decode_body, encode
 from pidd_serve.errors import BadRequestError
-from pidd_serve.wire import Content, Json, Shape, Type
+from pidd_serve.protocol import wire
+from pidd_serve.protocol.codec import decode_body, encode
+from pidd_serve.protocol.wire import Content, Json, Shape, Type
 
 _STRING: Final = Type(lambda value: isinstance(value, str), "a string", {"type": "string"})
 _RESUME_STATUSES: Final = ("resolved", "cancelled")

@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple
 from urllib.parse import quote
 
-from pidd_serve import __version__, wire
+from pidd_serve import __version__
 from pidd_serve.http.agui.inputs import run_input_schema
 from pidd_serve.http.call import Call
 from pidd_serve.http.openapi.schemas import REPLIES, STRING, ref
 from pidd_serve.http.routes import ROUTES, Route
 from pidd_serve.limits import DEFAULT_PAGE_ENTRIES
-from pidd_serve.wire import Json
+from pidd_serve.protocol import wire
+from pidd_serve.protocol.wire import Json
 
 
 class _Operation(NamedTuple):

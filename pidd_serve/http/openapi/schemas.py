@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Final
 
-from pidd_serve import wire
-from pidd_serve.wire import Json
+from pidd_serve.protocol import wire
+from pidd_serve.protocol.wire import Json
 
 STRING: Final = {"type": "string"}
 _INTEGER: Final = {"type": "integer"}

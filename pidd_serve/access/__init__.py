@@ -1,0 +1,1 @@
+"""Tokens, and the secrets that are kept from children and masked in their output."""

@@ -1,0 +1,124 @@
+"""Tells the journal in words."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, Final
+
+from pidd_serve.options import StrPath
+from pidd_serve.protocol.curl import curl_command
+from pidd_serve.protocol.wire import Content, Json
+from pidd_serve.util.clock import format_ms
+from pidd_serve.util.terminal import one_line, printable
+
+_INDENT: Final = "\n" + " " * 8
+_MAX_QUOTED_CHARS: Final = 200
+
+_REASONS: Final = {
+    "server_shutdown_interrupted": "a stop of its instance cut it",
+    "process_lost": "its process was lost",
+    "transient_failure": "it met a passing failure",
+    "effect_interrupted": "an effect was cut",
+    "code_changed": "the code no longer fits its stored steps",
+    "restart_limit": "it was interrupted too often",
+    "stalled": "it went silent",
+    "error": "it raised an error",
+}
+_EFFECTS: Final = {"started": "started", "done": "finished", "raised": "raised", "interrupted": "was cut (interrupted)"}
+_SPEAKERS: Final = {"user": "user", "assistant": "assistant", "toolResult": "tool"}
+
+
+class JournalText:
+    def __init__(self, address: str | None, token_file: StrPath | None) -> None:
+        self._address, self._token_file = address or "http://127.0.0.1:8700", token_file
+        self._resumable: set[str] = set()  # A plain hook's turn is never queued, and cannot be resumed.
+
+    def tell(self, entry: Json) -> str:
+        """One entry. Lines after its first are indented, so that no text can pass for another entry."""
+        lines = self._message(entry["model"][0]) if "model" in entry else self._data(entry["kind"], entry["data"])
+        return f"{format_ms(entry['at'])} #{entry['id']} {_INDENT.join(lines)}\n"
+
+    def _data(self, kind: str, data: Any) -> list[str]:
+        if kind == "door.input":
+            return [f"{data['requestId']} arrived ({data['whenBusy']}): {_quoted(_content(data['content']))}"]
+        if kind == "door.status":
+            return [f"{data['requestId']} is {data['status']}", *_barred(_lines(data.get("message")))]
+        if kind == "door.turn":
+            return self._turn(data)
+        if kind == "door.effect":
+            return [f"{data['requestId']}: the effect {_quoted(data['name'])} {_EFFECTS[data['phase']]}"]
+        if kind == "door.ask":
+            return self._ask(data)
+        return [f"{one_line(kind)}: {_json(data)}"]
+
+    def _turn(self, turn: Json) -> list[str]:
+        line = f"{turn['requestId']} is {turn['state']}"
+        if reason := turn.get("reason"):
+            line += f": {_REASONS[reason]} ({reason})" if reason in _REASONS else f": {one_line(reason)}"
+        if lane := turn.get("lane"):
+            count = turn["serverRestarts" if lane == "server_restart" else "failureRetries"]
+            line += f"; try {count} in the {lane} lane is due at {format_ms(turn['wakeAt'])}"
+        elif turn["state"] == "waiting":
+            line += f" until {format_ms(turn['wakeAt'])}" if "wakeAt" in turn else " for an answer"
+        lines = [line, *_barred(_lines(turn.get("message")))]
+        if "processLoss" in turn:
+            lines.append(
+                "observed: " + ", ".join(f"{key}={_json(value)}" for key, value in turn["processLoss"].items())
+            )
+        if turn["state"] == "queued":
+            self._resumable.add(turn["requestId"])
+        elif turn["state"] in ("done", "aborted"):
+            self._resumable.discard(turn["requestId"])
+        elif turn["state"] in ("held", "failed") and turn["requestId"] in self._resumable:
+            lines.append("to resume it: " + self._command("resume", {"requestId": turn["requestId"]}))
+        return lines
+
+    def _ask(self, ask: Json) -> list[str]:
+        if ask["phase"] == "requested":
+            example = {"id": ask["id"], "answer": (ask.get("choices") or ["..."])[0]}
+            asks = f"{ask['requestId']} asks ({ask['id']}): {_json(ask['question'])}"
+            if "choices" in ask:
+                asks += f", with the choices {_json(ask['choices'])}"
+            return [asks, "to answer it: " + self._command("answer", example)]
+        return [f"{ask['id']} was answered: {_json(ask['answer'])}" if "answer" in ask else f"{ask['id']} was closed"]
+
+    def _message(self, message: Json) -> list[str]:
+        speaker = _SPEAKERS[message["role"]]
+        if message["role"] == "toolResult":
+            speaker += f" {message.get('toolName', '')}" + (" (error)" if message["isError"] else "")
+        elif message.get("stopReason", "stop") not in ("stop", "toolUse"):
+            speaker += f" ({message['stopReason']})"
+        first, *rest = _lines(f"{one_line(speaker)}: {_content(message['content'])}")
+        return [first, *_barred(rest)]
+
+    def _command(self, route: str, body: Json) -> str:
+        return one_line(curl_command(self._address, self._token_file, route, body))
+
+
+def _content(content: Content) -> str:
+    return content if isinstance(content, str) else "\n".join(map(_block, content))
+
+
+def _block(block: Json) -> str:
+    if block["type"] == "toolCall":
+        return f"[calls {block['name']} {_json(block.get('arguments'))}]"
+    if block["type"] == "image":
+        return f"[image {block['mimeType']}]"
+    return str(block["text"]) if block["type"] == "text" else f"[thinking] {block['thinking']}"
+
+
+def _lines(text: str | None) -> list[str]:
+    return printable(text).split("\n") if text else []
+
+
+def _barred(lines: list[str]) -> list[str]:
+    """Users' own lines, marked so that none can pass for a command that we suggest."""
+    return [f"| {line}" for line in lines]
+
+
+def _json(value: object) -> str:
+    return one_line(json.dumps(value, ensure_ascii=False))
+
+
+def _quoted(text: str) -> str:
+    return _json(text[:_MAX_QUOTED_CHARS]) + ("..." if len(text) > _MAX_QUOTED_CHARS else "")

@@ -1,0 +1,1 @@
+"""One instance as a process: listening, signals and parking."""

@@ -1,0 +1,27 @@
+"""curl commands to paste, for start-up lines and logs."""
+
+from __future__ import annotations
+
+from shlex import quote
+
+from pidd_serve.options import StrPath
+from pidd_serve.protocol.codec import encode
+from pidd_serve.protocol.wire import Json
+
+
+def curl_command(address: str, token_file: StrPath | None, route: str, body: Json) -> str:
+    """The command reads the token from its file, so that the token itself is never shown."""
+    if address.startswith("unix:@"):
+        command = f"curl --abstract-unix-socket {quote(address.removeprefix('unix:@'))} http://localhost/{route}"
+    elif address.startswith("unix:"):
+        command = f"curl --unix-socket {quote(address.removeprefix('unix:'))} http://localhost/{route}"
+    else:
+        command = f"curl {quote(f'{reachable(address)}/{route}')}"
+    if token_file is not None:
+        command += f' -H "Authorization: Bearer $(cat {quote(str(token_file))})"'
+    return f"{command} -d {quote(encode(body))}"
+
+
+def reachable(address: str) -> str:
+    """A door that listens on every interface is reached through loopback."""
+    return address.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")

@@ -1,0 +1,104 @@
+"""The answer that is being streamed. It is kept on disk in pieces, and only its unsaved tail in memory."""
+
+from __future__ import annotations
+
+from itertools import groupby
+from typing import Any, Final
+
+from pidd_serve.limits import MAX_VALUE_BYTES
+from pidd_serve.protocol.codec import encode, quote
+from pidd_serve.protocol.wire import Json
+from pidd_serve.store.reads import Reads
+from pidd_serve.store.tx import Tx
+
+_START: Final = '{"type":"message_start","message":{"role":"assistant","content":[]}}'
+
+
+class PartialAnswer:
+    """Changed only by jobs, so that it always agrees with the events published so far."""
+
+    def __init__(self) -> None:
+        self._reset()
+
+    def _reset(self) -> None:
+        self.open = False
+        self.chars = 0
+        self.unsaved_chars = 0
+        self._types: list[str] = []  # Of each block: "text" or "thinking".
+        self._unsaved: list[tuple[int, str]] = []
+        self._on_disk = False
+
+    def restore(self, reads: Reads) -> None:
+        for index, type_, text in reads.half_pieces():
+            self._block(type_, index)
+            self.chars += len(text)
+            self.open = self._on_disk = True
+
+    def start(self, tx: Tx) -> None:
+        if not self.open:
+            self.open = True
+            tx.events.append(_START)
+
+    def add(self, tx: Tx, type_: str, text: str, index: int | None = None) -> None:
+        self.start(tx)
+        index = self._block(type_, index)
+        change = f'{{"type":"{type_}_delta","contentIndex":{index},"delta":{quote(text)}}}'
+        tx.events.append(f'{{"type":"message_update","changes":[{change}]}}')
+        self.chars += len(text)
+        # Past the limit the deltas still go out, but no message could hold them.
+        if self.chars <= MAX_VALUE_BYTES:
+            self._unsaved.append((index, text))
+            self.unsaved_chars += len(text)
+
+    def save(self, tx: Tx) -> None:
+        if self._unsaved:
+            tx.add_half_pieces(self._unsaved_pieces())
+            self._unsaved, self.unsaved_chars, self._on_disk = [], 0, True
+
+    def message(self, reads: Reads) -> Json:
+        texts: list[list[str]] = [[] for _ in self._types]
+        for index, _, text in (reads.half_pieces() if self._on_disk else []) + self._unsaved_pieces():
+            texts[index].append(text)
+        blocks = [{"type": type_, type_: "".join(parts)} for type_, parts in zip(self._types, texts, strict=True)]
+        return {"role": "assistant", "content": blocks}
+
+    def text(self, reads: Reads) -> str:
+        return "".join(block.get("text", "") for block in self.message(reads)["content"])
+
+    def thinking(self, reads: Reads) -> list[Json]:
+        if "thinking" not in self._types:
+            return []
+        return [block for block in self.message(reads)["content"] if block["type"] == "thinking"]
+
+    def append_message(self, tx: Tx, kind: str, message: str) -> str:
+        """Append a message. An assistant's is the finished form of the half answer, and takes its place."""
+        finishes = self.open and kind == "pi.assistant"
+        entry = tx.append_message(kind, message, announced=finishes)
+        if finishes:
+            self.drop(tx)
+        return entry
+
+    def cut(self, tx: Tx, stop_reason: str = "aborted") -> None:
+        """Leave what was streamed in the journal, as a message that says it is unfinished."""
+        if self.open:
+            self.append_message(tx, "pi.assistant", encode({**self.message(tx), "stopReason": stop_reason}))
+
+    def drop(self, tx: Tx) -> None:
+        if self._on_disk:
+            tx.clear_half()
+        self._reset()
+
+    def _block(self, type_: str, index: int | None) -> int:
+        """The block that a delta goes to: the one it names, unless that is of another type."""
+        types = self._types
+        if index is not None and index >= len(types):
+            types += [type_] * (index + 1 - len(types))
+        if index is not None and types[index] == type_:
+            return index
+        if not types or types[-1] != type_:
+            types.append(type_)
+        return len(types) - 1
+
+    def _unsaved_pieces(self) -> list[Any]:
+        runs = groupby(self._unsaved, lambda piece: piece[0])
+        return [(index, self._types[index], "".join(text for _, text in pieces)) for index, pieces in runs]

@@ -1,0 +1,1 @@
+"""Clock, tasks, logs, the terminal and system calls. Nothing here knows what a run is."""

@@ -1,0 +1,79 @@
+"""Log events: a stable name and some fields, written as readable text or as JSON."""
+
+from __future__ import annotations
+
+import json
+import logging
+from types import TracebackType
+from typing import Final
+
+from pidd_serve.util.clock import format_ms
+from pidd_serve.util.terminal import one_line, printable
+
+logger: Final = logging.getLogger("pidd_serve")
+
+
+class _Event:
+    """Reads well under any formatter, since a host program may have its own."""
+
+    def __init__(self, name: str, fields: dict[str, object]) -> None:
+        self.name, self.fields = name, fields
+
+    def __str__(self) -> str:
+        return one_line("  ".join([self.name, *(f"{key}={value}" for key, value in self.fields.items())]))
+
+
+def info(event: str, /, **fields: object) -> None:
+    logger.info(_Event(event, fields))
+
+
+def warning(event: str, /, **fields: object) -> None:
+    logger.warning(_Event(event, fields))
+
+
+def error(event: str, cause: BaseException | None = None, /, **fields: object) -> None:
+    """Give `cause` only where its traceback helps: in the user's code, or for a bug of ours."""
+    logger.error(_Event(event, fields), exc_info=cause and (type(cause), cause, _from_users_code(cause.__traceback__)))
+
+
+def _from_users_code(whole: TracebackType | None) -> TracebackType | None:
+    """A traceback less the frames that led us to the user's code. If it never got there, all of it."""
+    rest = whole
+    while rest and rest.tb_frame.f_globals.get("__name__", "").partition(".")[0] in ("pidd_serve", "importlib"):
+        rest = rest.tb_next
+    return rest or whole
+
+
+class _TextFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = f"{format_ms(int(record.created * 1000))} {record.levelname.lower()} {one_line(record.getMessage())}"
+        if record.exc_info:
+            line += printable("\n" + self.formatException(record.exc_info)).replace("\n", "\n    ")
+        return line
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        event = record.msg if isinstance(record.msg, _Event) else _Event(record.getMessage(), {})
+        line = {"at": int(record.created * 1000), "level": record.levelname.lower(), "event": event.name}
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        fields = {
+            key: each if isinstance(each, int | float | None) else str(each) for key, each in event.fields.items()
+        }
+        return json.dumps({**line, **fields})
+
+
+def configure(*, as_json: bool) -> None:
+    """Send our events, and other libraries' warnings, to standard error."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonFormatter() if as_json else _TextFormatter())
+    logging.captureWarnings(True)
+    for each in (logger, logging.getLogger("py.warnings")):
+        each.handlers, each.propagate = [handler], False
+    logger.setLevel(logging.INFO)
+    # The root logger is left for the app to configure.
+    handler_of_last_resort = logging.StreamHandler()
+    handler_of_last_resort.setFormatter(handler.formatter)
+    handler_of_last_resort.setLevel(logging.WARNING)
+    logging.lastResort = handler_of_last_resort
