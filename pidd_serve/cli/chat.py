@@ -16,8 +16,7 @@ from pidd_serve.cli.terminal_ui.screen import Screen
 from pidd_serve.cli.terminal_ui.turn_printer import TurnPrinter
 from pidd_serve.errors import BadRequestError, ConflictError, PiddError, UnauthorizedError, UnavailableError, UsageError
 from pidd_serve.protocol.codec import decode_body
-from pidd_serve.protocol.turn_filter import as_text
-from pidd_serve.protocol.wire import Json, text_of
+from pidd_serve.protocol.wire import Json, as_text, text_of
 from pidd_serve.util.terminal import one_line
 
 if TYPE_CHECKING:

@@ -14,8 +14,7 @@ from pidd_serve.cli.terminal_ui.connect import add_target, connect, reworded
 from pidd_serve.cli.terminal_ui.screen import Screen
 from pidd_serve.errors import PiddError, UnauthorizedError, UnavailableError, UsageError
 from pidd_serve.protocol.codec import encode
-from pidd_serve.protocol.turn_filter import as_text
-from pidd_serve.protocol.wire import WHEN_BUSY, Json
+from pidd_serve.protocol.wire import WHEN_BUSY, Json, as_text
 from pidd_serve.util.terminal import one_line
 
 if TYPE_CHECKING:

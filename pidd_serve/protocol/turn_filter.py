@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
-from pidd_serve.protocol.wire import CONTENT, END_STATES, OPEN_STATES, Json, text_of
+from pidd_serve.protocol.wire import CONTENT, END_STATES, OPEN_STATES, Json, as_text, text_of
 
 
 def events_of(entry: Json) -> list[Json]:
@@ -30,11 +29,6 @@ def data_of(event: Json, kind: str) -> Json:
     """The data of the entry that an event appends, if that is of this kind. Otherwise empty."""
     data: Json = event["entry"]["data"] if event["type"] == "entry_appended" and event["entry"]["kind"] == kind else {}
     return data
-
-
-def as_text(value: Any) -> str:
-    """A question, or a tool's arguments, for a person to read."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def result_text(result: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable
 from typing import Any, Final, Literal, NamedTuple, TypeAlias
@@ -129,6 +130,16 @@ def text_of(content: Content) -> str:
     if isinstance(content, str):
         return content
     return "\n".join(block["text"] for block in content if block["type"] == "text")
+
+
+def blocks_of(content: Content) -> list[Json]:
+    """The content of a message or an input as blocks. A string is one text block."""
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def as_text(value: Any) -> str:
+    """A text as it is, and any other JSON value as a person would write it."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def base64_of(image: Json) -> str:

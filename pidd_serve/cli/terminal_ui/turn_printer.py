@@ -6,8 +6,8 @@ from typing import Any, Final
 
 from pidd_serve.cli.terminal_ui import status_text
 from pidd_serve.cli.terminal_ui.screen import Screen
-from pidd_serve.protocol.turn_filter import as_text, result_text
-from pidd_serve.protocol.wire import Json, text_of
+from pidd_serve.protocol.turn_filter import result_text
+from pidd_serve.protocol.wire import Json, as_text, text_of
 from pidd_serve.util.terminal import one_line
 
 # A tool's arguments and result are a glance at what goes on. `pidd-serve log` has them whole.

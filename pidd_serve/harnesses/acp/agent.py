@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
-import importlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
@@ -12,6 +10,7 @@ from pidd_serve.door.hook import App
 from pidd_serve.errors import BadValueError, EffectInterrupted, StepFailed, TransientError, TurnFailed
 from pidd_serve.harnesses.child import Child, unless_stopped
 from pidd_serve.harnesses.commands import need_extra
+from pidd_serve.harnesses.loading import lazy_module
 from pidd_serve.protocol.wire import Json
 from pidd_serve.turns.hook import Turns
 from pidd_serve.turns.turn import Turn
@@ -67,9 +66,7 @@ class AcpAgent:
         child = Child(t, self._argv, env, secrets)
         try:
             # The SDK takes about as long to load as an agent does to start, so the two go side by side.
-            # Not `to_thread`: an abort would wait for that thread, and may leave this one to finish.
-            loop = asyncio.get_running_loop()
-            await loop.run_in_executor(None, importlib.import_module, "pidd_serve.harnesses.acp.prompt")
+            await lazy_module("pidd_serve.harnesses.acp.prompt").get()
         except BaseException:
             await child.close()
             raise

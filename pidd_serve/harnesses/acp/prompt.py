@@ -12,7 +12,7 @@ from pidd_serve.harnesses.acp.connection import Inbox, Permission, PromptRespons
 from pidd_serve.harnesses.acp.session import AgentSession
 from pidd_serve.harnesses.acp.transcript import Transcript
 from pidd_serve.harnesses.surrogates import well_formed
-from pidd_serve.protocol.wire import Content, Json, base64_of
+from pidd_serve.protocol.wire import Content, Json, base64_of, blocks_of
 from pidd_serve.turns.turn import Turn
 from pidd_serve.util.tasks import resolve
 
@@ -115,7 +115,7 @@ def _usage(reported: object) -> Json:
 
 def _blocks(content: Content, *, images: bool) -> list[Json]:
     blocks: list[Json] = []
-    for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+    for block in blocks_of(content):
         if block["type"] == "text":
             blocks.append({"type": "text", "text": well_formed(block["text"])})
         elif block["type"] == "image":

@@ -13,6 +13,7 @@ from pidd_serve.harnesses.model.loop import Loop, Setup
 from pidd_serve.harnesses.model.models import Models
 from pidd_serve.harnesses.model.toolbox import Toolbox
 from pidd_serve.protocol.wire import Json
+from pidd_serve.run.run import Run
 from pidd_serve.turns.turn import Turn
 
 
@@ -57,6 +58,10 @@ class ModelAgent:
     async def __call__(self, t: Turn) -> Json:
         """Returns the final message, which `Turns` appends."""
         return await Loop(t, self._setup).run()
+
+    async def open(self, run: Run) -> None:
+        self._setup.toolbox.open(run)
+        self._setup.models.open(run)
 
     async def close(self) -> None:
         await self._setup.toolbox.close()

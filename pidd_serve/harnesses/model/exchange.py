@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 from pidd_serve.errors import TurnFailed
 from pidd_serve.harnesses.model.limits import CHARS_PER_TOKEN, IMAGE_WEIGHT_CHARS
 from pidd_serve.harnesses.model.tools import Tool
-from pidd_serve.protocol.wire import Json
+from pidd_serve.protocol.wire import Json, blocks_of
 
 # The field of an assistant's message that keeps what blocks have no place for, such as thinking signatures.
 NATIVE: Final = "providerMessage"
@@ -49,14 +49,11 @@ class Overflow(TurnFailed):
         super().__init__("context_overflow", message)
 
 
-def blocks(message: Json) -> list[Json]:
-    content = message["content"]
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
-
-
 def weight(message: Json) -> int:
     """Roughly how much of a context a message takes, in characters."""
-    return sum(IMAGE_WEIGHT_CHARS if block["type"] == "image" else len(repr(block)) for block in blocks(message))
+    return sum(
+        IMAGE_WEIGHT_CHARS if block["type"] == "image" else len(repr(block)) for block in blocks_of(message["content"])
+    )
 
 
 def tokens_used(prompt: Prompt, reply: Reply) -> int:

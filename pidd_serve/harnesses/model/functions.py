@@ -11,10 +11,10 @@ from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from pidd_serve.errors import TurnFailed
-from pidd_serve.harnesses.model.text import readable
 from pidd_serve.harnesses.model.tools import Tool, ToolCall, ToolError
 from pidd_serve.harnesses.surrogates import well_formed
 from pidd_serve.protocol.codec import describe
+from pidd_serve.protocol.wire import as_text
 
 
 def function_tool(name: str, function: Callable[..., Any]) -> Tool:
@@ -53,4 +53,4 @@ def _shown(value: object, call: ToolCall) -> str:
     """Masked first, since JSON's escapes could hide a secret from the mask."""
     if not isinstance(value, str):
         value = to_jsonable_python(well_formed(value), fallback=str, bytes_mode="base64")
-    return readable(call.secrets.mask(value))
+    return as_text(call.secrets.mask(value))

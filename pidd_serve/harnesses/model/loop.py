@@ -10,10 +10,9 @@ from pidd_serve.harnesses.model.conversation import Conversation
 from pidd_serve.harnesses.model.exchange import NATIVE
 from pidd_serve.harnesses.model.models import Models
 from pidd_serve.harnesses.model.repair import OUTCOME_UNKNOWN
-from pidd_serve.harnesses.model.text import readable
 from pidd_serve.harnesses.model.toolbox import Toolbox
 from pidd_serve.harnesses.model.tools import Tool, ToolCall, ToolError, performer, result
-from pidd_serve.protocol.wire import Json
+from pidd_serve.protocol.wire import Json, as_text
 from pidd_serve.turns.turn import Turn
 
 
@@ -82,7 +81,7 @@ class Loop:
         if fault:
             outcome = result(call, fault, is_error=True)
         elif plan["verb"] == "ask":
-            outcome = result(call, readable(await t.ask(f"ask-{key}", plan["question"])))
+            outcome = result(call, as_text(await t.ask(f"ask-{key}", plan["question"])))
         else:
             outcome = await self._perform(f"{call.name}-{key}", call, plan["verb"])
         call.emit("end", isError=outcome["isError"])

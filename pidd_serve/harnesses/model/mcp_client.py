@@ -18,11 +18,10 @@ from pidd_serve.harnesses.child import Child, unless_stopped
 from pidd_serve.harnesses.model import images
 from pidd_serve.harnesses.model.limits import MAX_CALL_S
 from pidd_serve.harnesses.model.repair import OUTCOME_UNKNOWN
-from pidd_serve.harnesses.model.text import readable
 from pidd_serve.harnesses.model.tools import Tool, ToolCall, ToolError
 from pidd_serve.harnesses.surrogates import well_formed
 from pidd_serve.protocol.codec import decode, describe
-from pidd_serve.protocol.wire import Json
+from pidd_serve.protocol.wire import Json, as_text
 from pidd_serve.util.tasks import finish_within, resolve
 
 # A server's output ends a moment before its exit is known.
@@ -88,7 +87,7 @@ class McpSession:
             raise error if self.alive else ToolError(f"{OUTCOME_UNKNOWN}\n{error.content}") from None
         content = [*map(_block, answer.content)]
         if not content and answer.structured_content is not None:
-            content = [{"type": "text", "text": readable(call.secrets.mask(answer.structured_content))}]
+            content = [{"type": "text", "text": as_text(call.secrets.mask(answer.structured_content))}]
         if answer.is_error:
             raise ToolError(content)
         return content

@@ -11,8 +11,8 @@ from pidd_serve.access.secrets import Secrets
 from pidd_serve.errors import TurnFailed
 from pidd_serve.harnesses.child import Child
 from pidd_serve.harnesses.commands import command_argv, need_extra
+from pidd_serve.harnesses.loading import Lazy
 from pidd_serve.harnesses.model.limits import MCP_START_S
-from pidd_serve.harnesses.model.loading import Lazy
 from pidd_serve.harnesses.model.tools import Tool, ToolError
 from pidd_serve.turns.turn import Turn
 

@@ -9,9 +9,10 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Final
 
 from pidd_serve.errors import TransientError, TurnFailed, UsageError
+from pidd_serve.harnesses.loading import Lazy
 from pidd_serve.harnesses.model.catalog import Choice
 from pidd_serve.harnesses.model.exchange import Overflow, Prompt, Refused, Reply, tokens_used
-from pidd_serve.harnesses.model.loading import Lazy
+from pidd_serve.harnesses.per_instance import PerInstance
 from pidd_serve.run.run import Run
 from pidd_serve.turns.turn import Turn
 from pidd_serve.util import logs
@@ -25,22 +26,26 @@ _TOKENS_USED: Final = "model.tokens"
 
 class Models:
     def __init__(self, choices: Sequence[Choice], settings: Mapping[str, Any], token_budget: int | None) -> None:
-        self._providers = {choice: Lazy(functools.partial(_load, choice, settings)) for choice in choices}
+        self._choices, self._settings = list(dict.fromkeys(choices)), settings
+        self._providers = PerInstance(self._unloaded, _close_all)
         self._token_budget = token_budget
 
     def check(self) -> None:
         """Raise `UsageError` for a model that could not be called."""
-        for choice, provider in self._providers.items():
+        for choice, provider in self._unloaded().items():
             if choice.needs:
                 choice.check()
             else:
                 provider.get_now()
 
+    def open(self, run: Run) -> None:
+        self._providers.open(run)
+
     async def close(self) -> None:
-        for provider in self._providers.values():
-            if provider.value:
-                loaded, provider.value = provider.value, None
-                await loaded.close()
+        await self._providers.close()
+
+    def _unloaded(self) -> dict[Choice, Lazy[Provider]]:
+        return {choice: Lazy(functools.partial(_load, choice, self._settings)) for choice in self._choices}
 
     async def check_budget(self, run: Run) -> None:
         if self._token_budget is not None and (used := await run.recall(_TOKENS_USED) or 0) >= self._token_budget:
@@ -53,13 +58,13 @@ class Models:
     async def call(self, t: Turn, prompt: Prompt) -> tuple[str, Reply]:
         """The reply of the first model that gives one, and that model's name."""
         failures: list[TransientError | Refused] = []
-        for number, choice in enumerate(self._providers, 1):
+        for number, choice in enumerate(self._choices, 1):
             await self.check_budget(t.run)
             reply = Reply()
             try:
                 await self._call_one(t, choice, prompt, reply)
             except (TransientError, Refused, Overflow) as failure:
-                last = number == len(self._providers)
+                last = number == len(self._choices)
                 if reply.streamed and not (last and isinstance(failure, TransientError)):
                     await _end_half_answer(t, reply)
                 if isinstance(failure, Overflow):
@@ -73,7 +78,7 @@ class Models:
 
     async def _call_one(self, t: Turn, choice: Choice, prompt: Prompt, reply: Reply) -> None:
         try:
-            provider = await self._providers[choice].get()
+            provider = await self._providers.of(t.run)[choice].get()
         except UsageError as error:
             raise Refused(error.message) from None
         try:
@@ -88,6 +93,12 @@ def _load(choice: Choice, settings: Mapping[str, Any]) -> Provider:
     from pidd_serve.harnesses.model.provider import Provider
 
     return Provider(choice, settings)
+
+
+async def _close_all(providers: dict[Choice, Lazy[Provider]]) -> None:
+    for provider in providers.values():
+        if provider.value:
+            await provider.value.close()
 
 
 async def _account(run: Run, model: str, tokens: int) -> None:

@@ -10,8 +10,8 @@ import re
 from collections.abc import Sequence
 from typing import Final
 
-from pidd_serve.harnesses.model.exchange import NATIVE, blocks
-from pidd_serve.protocol.wire import Json
+from pidd_serve.harnesses.model.exchange import NATIVE
+from pidd_serve.protocol.wire import Json, blocks_of
 
 OUTCOME_UNKNOWN: Final = (
     "This call was interrupted, and its outcome is unknown: it may have done all, some or none of its work. "
@@ -57,14 +57,14 @@ def repaired(messages: Sequence[Json]) -> list[Json]:
 
 
 def _input(message: Json, if_empty: str) -> list[Json]:
-    kept = [block for block in blocks(message) if block["type"] == "image" or _has_text(block)]
+    kept = [block for block in blocks_of(message["content"]) if block["type"] == "image" or _has_text(block)]
     return kept or [{"type": "text", "text": if_empty}]
 
 
 def _said(message: Json, ids: set[str]) -> tuple[Json, list[tuple[str, Json]]]:
     """An assistant's message, and a stand-in for the result of each of its calls. `ids` are those taken so far."""
     content, stand_ins = [], []
-    for block in blocks(message):
+    for block in blocks_of(message["content"]):
         if block["type"] == "toolCall":
             id, number = block["id"], len(ids)
             while id in ids or not _CALL_ID.fullmatch(id):

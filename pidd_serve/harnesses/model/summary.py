@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Final
 
-from pidd_serve.harnesses.model.exchange import Prompt, blocks
+from pidd_serve.harnesses.model.exchange import Prompt
 from pidd_serve.harnesses.model.repair import user_message
-from pidd_serve.harnesses.model.text import clip, readable
-from pidd_serve.protocol.wire import Json
+from pidd_serve.harnesses.model.text import clip
+from pidd_serve.protocol.wire import Json, as_text, blocks_of
 
 _SPEAKERS: Final = {"user": "User", "assistant": "Assistant", "toolResult": "Tool result"}
 # Less of a message than this says nothing, so past that the oldest are dropped instead.
@@ -33,9 +33,9 @@ def summary_prompt(earlier: str, messages: Iterable[Json], room: int, chars: int
 
 def _line(message: Json) -> str:
     pieces = []
-    for block in blocks(message):
+    for block in blocks_of(message["content"]):
         if block["type"] == "toolCall":
-            pieces.append(f"[calls {block['name']} {readable(block.get('arguments'))}]")
+            pieces.append(f"[calls {block['name']} {as_text(block.get('arguments'))}]")
         elif block["type"] != "thinking":
             pieces.append(block["text"] if block["type"] == "text" else "[an image]")
     return f"{_SPEAKERS[message['role']]}{' (error)' if message.get('isError') else ''}: {' '.join(pieces)}"

@@ -1,14 +1,6 @@
-"""Writing values out as text, and shortening it."""
+"""Shortening a text."""
 
 from __future__ import annotations
-
-import json
-from typing import Any
-
-
-def readable(value: Any) -> str:
-    """A text as it is, and any other JSON value as a person would write it."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def clip(text: str, chars: int) -> str:

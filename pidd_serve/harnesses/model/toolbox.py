@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from pidd_serve.access.secrets import Secrets
 from pidd_serve.errors import UsageError
+from pidd_serve.harnesses.loading import Lazy
 from pidd_serve.harnesses.model.bash import bash_tool
 from pidd_serve.harnesses.model.files import FILE_TOOLS
-from pidd_serve.harnesses.model.loading import Lazy
 from pidd_serve.harnesses.model.mcp_server import McpServer
 from pidd_serve.harnesses.model.repair import tool_name
 from pidd_serve.harnesses.model.tools import ASK_USER, Tool
+from pidd_serve.harnesses.per_instance import PerInstance
+from pidd_serve.run.run import Run
 from pidd_serve.turns.turn import Turn
 
 
@@ -27,12 +30,14 @@ class Toolbox:
             if name in self._built_in or name in self._functions:
                 raise UsageError(f"Two tools are named {name}. Rename one.")
             self._functions[name] = Lazy(functools.partial(_load, name, function))
-        self._servers = [McpServer(number, command, variables) for number, command in enumerate(mcp, 1)]
+        servers = [McpServer(number, command, variables) for number, command in enumerate(mcp, 1)]
+        # These are never started. Each instance starts its own copies.
+        self._servers = PerInstance(lambda: [*map(copy.copy, servers)], _close_all)
         self.runs_commands = "bash" in tools or bool(mcp)
 
     async def offered(self, t: Turn, secrets: Secrets) -> dict[str, Tool]:
         tools = self._built_in | {name: await tool.get() for name, tool in self._functions.items()}
-        for server in self._servers:
+        for server in self._servers.of(t.run):
             for tool in await server.tools(t, secrets):
                 name, tries = tool_name(tool.name), 0
                 while name in tools:
@@ -43,9 +48,16 @@ class Toolbox:
     async def find(self, t: Turn, secrets: Secrets, name: str) -> Tool | None:
         return self._built_in.get(name) or (await self.offered(t, secrets)).get(name)
 
+    def open(self, run: Run) -> None:
+        self._servers.open(run)
+
     async def close(self) -> None:
-        for server in self._servers:
-            await server.close()
+        await self._servers.close()
+
+
+async def _close_all(servers: Sequence[McpServer]) -> None:
+    for server in servers:
+        await server.close()
 
 
 def _built_in(name: str, variables: Sequence[str]) -> Sequence[Tool]:

@@ -9,7 +9,7 @@ from typing import Any, Final, Literal, NamedTuple, TypeAlias
 from pidd_serve.access.secrets import Secrets
 from pidd_serve.harnesses.model.limits import MAX_RESULT_CHARS
 from pidd_serve.harnesses.model.text import clip
-from pidd_serve.protocol.wire import Content, Json
+from pidd_serve.protocol.wire import Content, Json, blocks_of
 from pidd_serve.turns.turn import Turn
 
 _TYPES: Final = {"string": str, "integer": int}
@@ -78,7 +78,7 @@ ASK_USER: Final = built_in(
 def result(call: ToolCall, content: Content, *, is_error: bool = False) -> Json:
     """Masked before it is shortened, or the cut could leave most of a key."""
     kept, room = [], MAX_RESULT_CHARS
-    for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+    for block in blocks_of(content):
         if block["type"] == "text":
             block = {"type": "text", "text": clip(call.secrets.mask(block["text"]), room)}
             room = max(room - len(block["text"]), 0)

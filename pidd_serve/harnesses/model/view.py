@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pidd_serve.harnesses.model.exchange import NATIVE, blocks, weight
+from pidd_serve.harnesses.model.exchange import NATIVE, weight
 from pidd_serve.harnesses.model.limits import LEFT_OUT_CHARS, MAX_VIEW_MESSAGES
 from pidd_serve.harnesses.model.repair import repaired, user_message
 from pidd_serve.harnesses.model.text import clip
-from pidd_serve.protocol.wire import Content, Json, text_of
+from pidd_serve.protocol.wire import Content, Json, blocks_of, text_of
 
 
 class Memory(NamedTuple):
@@ -104,7 +104,7 @@ class View:
 
 def _plain(message: Json) -> Json:
     plain = {name: value for name, value in message.items() if name != NATIVE}
-    if any(block["type"] == "image" for block in blocks(message)):
+    if any(block["type"] == "image" for block in blocks_of(message["content"])):
         note = {"type": "text", "text": "[An image, left out because the provider refused it or another.]"}
-        plain["content"] = [note if block["type"] == "image" else block for block in blocks(message)]
+        plain["content"] = [note if block["type"] == "image" else block for block in blocks_of(message["content"])]
     return plain

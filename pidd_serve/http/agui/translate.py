@@ -9,8 +9,8 @@ from __future__ import annotations
 import json
 from typing import Any, Final
 
-from pidd_serve.protocol.turn_filter import as_text, result_text
-from pidd_serve.protocol.wire import Json, text_of
+from pidd_serve.protocol.turn_filter import result_text
+from pidd_serve.protocol.wire import Json, as_text, text_of
 
 _CUT: Final = ("aborted", "error")
 # The events that open, fill and close a message of each role.
