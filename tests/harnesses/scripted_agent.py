@@ -89,6 +89,9 @@ class Script:
             self.tool(id, "completed", None, outcomes[id])
         self.say(" ".join(outcomes[id] for id in ids))
 
+    def wait(self):
+        receive()
+
     def call(self, method):
         send(id="call", method=method, params={"sessionId": self.session, "path": "/etc/hostname"})
         self.say(str(receive()["error"]["code"]))

@@ -247,12 +247,47 @@ def test_an_ask_closes_when_the_agent_withdraws_its_request(runs):
         assert door.post("/answer", id=first["id"], answer=True).status_code == 409
 
 
-def test_a_call_that_stays_pending_is_shown_all_the_same(runs, bound):
+def test_each_call_starts_once_after_its_message_and_with_its_whole_arguments(runs, bound):
+    def refine(id, **fields):
+        return ["update", "tool_call_update", {"toolCallId": id, **fields}]
+
+    def told(id):
+        for event in stream.events:
+            if event.get("toolCallId") == id:
+                yield event["type"], event.get("args")
+            elif event["type"] == "message_end" and event["entry"]["kind"] == "pi.assistant":
+                blocks = event["entry"]["model"][0]["content"]
+                yield from (("toolCall", block["arguments"]) for block in blocks if block.get("id") == id)
+
     bound("prompt._PENDING_QUIET_S", 0.01)
+    whole = {"path": "a", "text": "b"}
+    content = script(
+        ["tool", "slow", "pending", {"title": "write", "rawInput": {}}],
+        refine("slow", rawInput={"path": "a"}),
+        ["request", "gate"],
+        ["tool", "silent", "pending", {"title": "build", "rawInput": whole}],  # It runs, and never says so.
+        ["wait"],
+        refine("slow", rawInput=whole, content=[]),
+        *(["tool", id, status] for status in ("pending", "in_progress", "completed") for id in ("slow", "silent")),
+    )
     with agent(runs) as door:
         stream = door.events()
-        door.submit("r1", script(["tool", "c1", "pending", {"title": "build"}], ["hang"]))
+        door.submit("r1", content)
         stream.until("tool_execution_start", toolName="build")
+        door.post("/answer", id=door.until_ask()["id"], answer=True)
+        stream.until("run_end")
+    expected = [("toolCall", whole), ("tool_execution_start", whole), ("tool_execution_end", None)]
+    assert list(told("slow")) == list(told("silent")) == expected
+
+
+def test_an_abort_in_a_flood_of_updates_still_reads_the_agents_reply(runs):
+    with agent(runs) as door:
+        stream = door.events()
+        door.submit("r1", script(*(["tool", f"c{n}", "completed"] for n in range(2000)), ["hang"]))
+        stream.until("tool_execution_end", toolCallId="c5")
+        door.post("/abort")
+        assert answer(door, "r2", "next") == "got: next"
+    assert len(runs.notes("started")) == 1
 
 
 def test_an_abort_is_a_cancel_and_only_an_agent_that_ignores_it_is_killed(runs, bound):

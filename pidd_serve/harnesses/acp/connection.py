@@ -5,8 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
-import math
-from typing import Any, Final, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Final, NamedTuple, TypeVar
 
 import acp
 from acp import schema
@@ -19,7 +18,7 @@ from pidd_serve.harnesses.child import Child
 from pidd_serve.protocol.codec import encode
 from pidd_serve.protocol.wire import Json
 from pidd_serve.util import logs
-from pidd_serve.util.tasks import Tasks, finish_within, poll_until, resolve
+from pidd_serve.util.tasks import Tasks, finish_within, resolve
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -40,8 +39,24 @@ class PromptResponse(schema.PromptResponse):
     usage: Any = None  # A draft of the protocol has it, and agents send it, but the SDK leaves it out.
 
 
-# A session's update, a permission request, or None for the end of the prompt.
-Inbox: TypeAlias = asyncio.Queue[Json | Permission | None]
+class Inbox:
+    """One prompt's updates and permission requests, in order. None marks the end of the prompt."""
+
+    def __init__(self) -> None:
+        self._items: asyncio.Queue[Json | Permission | None] = asyncio.Queue()
+        self.has_room = asyncio.Event()
+        self.has_room.set()
+
+    def put(self, item: Json | Permission | None) -> None:
+        self._items.put_nowait(item)
+        if self._items.qsize() >= _MAX_WAITING_UPDATES:
+            self.has_room.clear()
+
+    async def take(self) -> Json | Permission | None:
+        item = await self._items.get()
+        if self._items.qsize() < _MAX_WAITING_UPDATES:
+            self.has_room.set()
+        return item
 
 
 class AgentConnection:
@@ -78,14 +93,16 @@ class AgentConnection:
             except (acp.RequestError, PiddError) as error:
                 return error
             finally:
-                inbox.put_nowait(None)
+                inbox.put(None)
 
-        inbox: Inbox = asyncio.Queue()
+        inbox = Inbox()
         self._inbox, self._session_id = inbox, session_id
         return self._tasks.start(send()), inbox
 
     async def end_prompt(self, reply: asyncio.Task[Any]) -> None:
         """Cancel the prompt if it still runs. That goes on even if the caller is cancelled."""
+        if self._inbox:
+            self._inbox.has_room.set()  # Nobody takes from it any more, and the reply to the cancel must be read.
         self._inbox = None
         self._cancelling = self._tasks.start(self._cancel(reply))
         await asyncio.shield(self._cancelling)
@@ -133,7 +150,7 @@ class AgentConnection:
                 method == "session/update" and isinstance(params, dict) and params.get("sessionId") == self._session_id
             )
             if ours and self._inbox and isinstance(params.get("update"), dict):
-                self._inbox.put_nowait(params["update"])
+                self._inbox.put(params["update"])
             return None
         if method != "session/request_permission":
             raise acp.RequestError.method_not_found(method)
@@ -145,12 +162,13 @@ class AgentConnection:
             choice: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
             self._choices.add(choice)
             choice.add_done_callback(self._choices.discard)
-            self._inbox.put_nowait(Permission(request, choice))
+            self._inbox.put(Permission(request, choice))
             option = await choice
         return {"outcome": {"outcome": "cancelled"} if option is None else {"outcome": "selected", "optionId": option}}
 
     async def next_message(self) -> Json | None:
-        await poll_until(lambda: not self._inbox or self._inbox.qsize() < _MAX_WAITING_UPDATES, math.inf)
+        if self._inbox:
+            await self._inbox.has_room.wait()
         try:
             while line := await self.child.read_line():
                 with contextlib.suppress(ValueError):  # Launchers and agents print banners, which are no messages.

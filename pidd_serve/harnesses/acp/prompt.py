@@ -16,7 +16,7 @@ from pidd_serve.protocol.wire import Content, Json, base64_of, blocks_of
 from pidd_serve.turns.turn import Turn
 from pidd_serve.util.tasks import resolve
 
-# Some agents leave a call `pending` all the while it runs. After this much silence it is shown as started.
+# Some agents leave a call `pending` all the while it runs. After this much silence it counts as started.
 _PENDING_QUIET_S: Final = 1.0
 
 _STOP_REASONS: Final = {"end_turn": "stop", "max_tokens": "length", "max_turn_requests": "length"}
@@ -61,9 +61,9 @@ class AgentPrompt:
         while True:
             try:
                 async with asyncio.timeout(_PENDING_QUIET_S if self._transcript.awaits_pause() else None):
-                    item = await inbox.get()
+                    item = await inbox.take()
             except TimeoutError:
-                self._transcript.pause()
+                await self._transcript.pause()
                 continue
             if item is None:
                 return

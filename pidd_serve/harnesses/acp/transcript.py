@@ -1,4 +1,8 @@
-"""Turns one prompt's updates into our events and messages."""
+"""Turns one prompt's updates into our events and messages.
+
+However an agent reports a tool call, clients get it once and in one order: the assistant's message that holds it,
+`tool_execution_start` with the same arguments, any updates, `tool_execution_end`, and the result's message.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +35,8 @@ class _Call:
         self.output: list[Json] = []
         self.raw_output: Any = None
         self.paths: list[str] = []
-        self.shown = self.journaled = False
+        self.described = False  # Its arguments are whole, so it may be running though it is still `pending`.
+        self.started = False
 
 
 class Transcript:
@@ -63,12 +68,12 @@ class Transcript:
     async def question(self, asked: schema.ToolCallUpdate) -> str:
         """Journal the call that needs permission, and describe it by the request and by earlier updates."""
         call = self._call(asked)
-        if asked.raw_input and not call.journaled:
+        if asked.raw_input and not call.started:
             call.arguments = self._arguments(asked.raw_input)
         if asked.tool_call_id in self._finished:
             del self._calls[asked.tool_call_id]
         else:
-            await self._journal(call)
+            await self._start(call)
         arguments = self._arguments(asked.raw_input) if asked.raw_input else call.arguments
         title = call.title if call.title not in (None, call.name) else ""
         lines = [f"Allow {call.name}? {title}".rstrip(), json.dumps(arguments, ensure_ascii=False) if arguments else ""]
@@ -76,13 +81,14 @@ class Transcript:
         return "\n".join([question, *(path for path in call.paths if path not in question)])
 
     def awaits_pause(self) -> bool:
-        return self._masked.awaits_pause or any(not call.shown for call in self._calls.values())
+        return self._masked.awaits_pause or any(call.described and not call.started for call in self._calls.values())
 
-    def pause(self) -> None:
+    async def pause(self) -> None:
         """Show what was kept back in case more followed at once."""
         self._stream(self._masked.pause())
         for call in self._calls.values():
-            self._show(call)
+            if call.described:
+                await self._start(call)
 
     async def finish(self) -> None:
         """Let out the text that was held back, and give every open call a result."""
@@ -95,7 +101,7 @@ class Transcript:
         """Give a result to each call that an earlier prompt left in the journal without one."""
         for block in await _unanswered(self._turn.run):
             call = self._calls[block["id"]] = _Call(block["id"], block["name"])
-            call.shown = call.journaled = True
+            call.started = True
         await self.finish()
         self._finished.clear()
 
@@ -134,7 +140,7 @@ class Transcript:
         if id not in self._calls:
             self._calls[id] = _Call(*self._secrets.mask([id, change.name or change.title or change.kind or "tool"]))
         call = self._calls[id]
-        if change.name and not call.shown:
+        if change.name and not call.started:
             call.name = self._secrets.mask(change.name)
         call.title = self._secrets.mask(change.title) or call.title
         if change.locations is not None:
@@ -146,9 +152,12 @@ class Transcript:
         return masked
 
     async def _advance(self, change: schema.ToolCallUpdate) -> None:
+        new = change.tool_call_id not in self._calls
         call, over = self._call(change), change.status in ("completed", "failed")
         if change.raw_input is not None:
             call.arguments = self._arguments(change.raw_input)
+            # While the model writes the arguments, claude-agent-acp sends their first fields, with no content.
+            call.described = bool(change.raw_input) if new else change.content is not None
         if change.content == []:
             call.output = []
         if change.raw_output is not None:
@@ -163,26 +172,21 @@ class Transcript:
             await self._end_call(change.tool_call_id, failed=change.status == "failed")
             return
         if change.status == "in_progress":
-            await self._journal(call)
-        if changed and call.shown:
+            await self._start(call)
+        if changed and call.started:
             self._emit("update", call, partialResult={"content": _masked_so_far(self._secrets, call.output)})
 
-    async def _journal(self, call: _Call) -> None:
-        if not call.journaled:
-            call.journaled = True
+    async def _start(self, call: _Call) -> None:
+        if not call.started:
+            call.started = True
             block = {"type": "toolCall", "id": call.id, "name": call.name, "arguments": call.arguments}
             await self._append(self.message("toolUse", block))
-            self._show(call)
-
-    def _show(self, call: _Call) -> None:
-        if not call.shown:
-            call.shown = True
             self._emit("start", call, args=call.arguments)
 
     async def _end_call(self, id: str, *, failed: bool) -> None:
         call = self._calls.pop(id)
         self._finished.add(id)
-        await self._journal(call)
+        await self._start(call)
         content = self._secrets.mask(call.output)
         self._emit("end", call, result={"content": content}, isError=failed)
         await self._append(
