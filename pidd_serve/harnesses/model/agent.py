@@ -12,6 +12,7 @@ from pidd_serve.harnesses.model.limits import DEFAULT_MAX_STEPS
 from pidd_serve.harnesses.model.loop import Loop, Setup
 from pidd_serve.harnesses.model.models import Models
 from pidd_serve.harnesses.model.toolbox import Toolbox
+from pidd_serve.harnesses.model.user_tool import Tool
 from pidd_serve.protocol.wire import Json
 from pidd_serve.run.run import Run
 from pidd_serve.turns.turn import Turn
@@ -51,7 +52,9 @@ class ModelAgent:
         models = Models(choices(_listed(model), base_url), dict(settings or {}), token_budget)
         need_extra("--model", "model", "pydantic_ai")
         models.check()
-        toolbox = Toolbox(_listed(tools), _listed(mcp), _listed(env))
+        toolbox = Toolbox(
+            [each if isinstance(each, str) else Tool(each) for each in _listed(tools)], _listed(mcp), _listed(env)
+        )
         self.runs_commands = toolbox.runs_commands
         self._setup = Setup(models, toolbox, (system or "").strip() or None, approve == "always", max_steps)
 

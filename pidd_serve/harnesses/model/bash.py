@@ -12,14 +12,14 @@ from pidd_serve.errors import UsageError
 from pidd_serve.harnesses.child import Child, unless_stopped
 from pidd_serve.harnesses.model.limits import BASH_TIMEOUT_S, MAX_CALL_S, MAX_OUTPUT_CHARS
 from pidd_serve.harnesses.model.text import with_gap
-from pidd_serve.harnesses.model.tools import Tool, ToolCall, ToolError, built_in
+from pidd_serve.harnesses.model.tools import ToolCall, ToolError, ToolSpec, built_in, every_call
 from pidd_serve.harnesses.surrogates import well_formed
 
 # The whole command is read before any of it runs, so that a program which reads its stdin cannot eat the rest.
 _FROM_STDIN: Final = "IFS= read -r -d '' pidd_command; eval \"$pidd_command\" </dev/null"
 
 
-def bash_tool(variables: Sequence[str]) -> Tool:
+def bash_tool(variables: Sequence[str]) -> ToolSpec:
     """`variables` are those that commands get beyond the basic ones."""
     bash = shutil.which("bash")
     if bash is None:
@@ -35,7 +35,7 @@ def bash_tool(variables: Sequence[str]) -> Tool:
         run,
         {"command": "The command."},
         {"timeout": ("integer", f"Seconds to allow: {BASH_TIMEOUT_S} by default, {MAX_CALL_S} at most.")},
-    )._replace(guarded=True)
+    )._replace(guarded=every_call)
 
 
 async def _run(call: ToolCall, bash: str, variables: Sequence[str]) -> str:

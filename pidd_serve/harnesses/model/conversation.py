@@ -15,7 +15,7 @@ from pidd_serve.harnesses.model.limits import (
 from pidd_serve.harnesses.model.models import Models
 from pidd_serve.harnesses.model.summary import summary_prompt
 from pidd_serve.harnesses.model.text import clip
-from pidd_serve.harnesses.model.tools import Tool
+from pidd_serve.harnesses.model.tools import ToolSpec
 from pidd_serve.harnesses.model.view import Memory, Own, View
 from pidd_serve.protocol.wire import text_of
 from pidd_serve.turns.turn import Turn
@@ -29,7 +29,7 @@ class Conversation:
         self._t, self._models, self._system = t, models, system
         self.own = Own([t.content])
 
-    async def reply(self, tools: Sequence[Tool]) -> tuple[str, Reply]:
+    async def reply(self, tools: Sequence[ToolSpec]) -> tuple[str, Reply]:
         view, too_long = await self._read(Memory(**await self._t.run.recall(_MEMORY) or {}))
         if too_long:
             view = await self._summarise(view, keep=True) or view
@@ -50,7 +50,7 @@ class Conversation:
                     ) from None
                 view, summaries = shorter, summaries + 1
 
-    async def _send(self, view: View, tools: Sequence[Tool]) -> tuple[str, Reply]:
+    async def _send(self, view: View, tools: Sequence[ToolSpec]) -> tuple[str, Reply]:
         try:
             return await self._models.call(self._t, Prompt(self._system, view.messages(), tools))
         except Refused as refusal:

@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 
 from pidd_serve.errors import TurnFailed
 from pidd_serve.harnesses.model.limits import CHARS_PER_TOKEN, IMAGE_WEIGHT_CHARS
-from pidd_serve.harnesses.model.tools import Tool
+from pidd_serve.harnesses.model.tools import ToolSpec
 from pidd_serve.protocol.wire import Json, blocks_of
 
 # The field of an assistant's message that keeps what blocks have no place for, such as thinking signatures.
@@ -18,7 +18,7 @@ NATIVE: Final = "providerMessage"
 class Prompt(NamedTuple):
     system: str | None
     messages: list[Json]
-    tools: Sequence[Tool] = ()
+    tools: Sequence[ToolSpec] = ()
     shown: bool = True  # Whether the reply is streamed to clients.
 
 

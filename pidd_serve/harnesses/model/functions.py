@@ -11,13 +11,13 @@ from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from pidd_serve.errors import TurnFailed
-from pidd_serve.harnesses.model.tools import Tool, ToolCall, ToolError
+from pidd_serve.harnesses.model.tools import ToolCall, ToolError, ToolSpec
 from pidd_serve.harnesses.surrogates import well_formed
 from pidd_serve.protocol.codec import describe
 from pidd_serve.protocol.wire import as_text
 
 
-def function_tool(name: str, function: Callable[..., Any]) -> Tool:
+def function_tool(name: str, function: Callable[..., Any]) -> ToolSpec:
     """Its signature gives the parameters, and its docstring their descriptions."""
     try:
         described = pydantic_ai.Tool(function, name=name, takes_ctx=False)
@@ -46,7 +46,9 @@ def function_tool(name: str, function: Callable[..., Any]) -> Tool:
         return _shown(bound(call)(), call)
 
     # Nothing says whether it changes anything, so it must be taken to.
-    return Tool(name, described.description or "", schema.json_schema, "effect", run_async if schema.is_async else run)
+    return ToolSpec(
+        name, described.description or "", schema.json_schema, "effect", run_async if schema.is_async else run
+    )
 
 
 def _shown(value: object, call: ToolCall) -> str:

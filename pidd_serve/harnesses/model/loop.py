@@ -11,7 +11,7 @@ from pidd_serve.harnesses.model.exchange import NATIVE
 from pidd_serve.harnesses.model.models import Models
 from pidd_serve.harnesses.model.repair import OUTCOME_UNKNOWN
 from pidd_serve.harnesses.model.toolbox import Toolbox
-from pidd_serve.harnesses.model.tools import Tool, ToolCall, ToolError, performer, result
+from pidd_serve.harnesses.model.tools import ToolCall, ToolError, ToolSpec, performer, result
 from pidd_serve.protocol.wire import Json, as_text
 from pidd_serve.turns.turn import Turn
 
@@ -61,7 +61,7 @@ class Loop:
         extras = {name: value for name, value in (("usage", reply.usage), (NATIVE, reply.native)) if value}
         return {"message": message | extras, "plans": plans}
 
-    def _plan(self, tools: dict[str, Tool], block: Json, fault: str | None) -> Json:
+    def _plan(self, tools: dict[str, ToolSpec], block: Json, fault: str | None) -> Json:
         tool = tools.get(block["name"])
         if tool is None:
             return {"fault": f"There is no tool {block['name']!r}. The tools are: {', '.join(tools) or 'none'}."}
@@ -69,7 +69,8 @@ class Loop:
             return {"fault": f"{fault} Nothing was run."}
         if tool.verb == "ask":
             return {"verb": "ask", "question": block["arguments"]["question"]}
-        return {"verb": tool.verb, "approval": tool.guarded and self._setup.approve}
+        call = ToolCall(self._t, block["id"], block["name"], block["arguments"], self._secrets)
+        return {"verb": tool.verb, "approval": self._setup.approve and tool.guarded(call)}
 
     async def _use_tool(self, key: str, call: ToolCall, plan: Json) -> int:
         """Returns the id of the result's entry."""

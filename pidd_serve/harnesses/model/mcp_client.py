@@ -18,7 +18,7 @@ from pidd_serve.harnesses.child import Child, unless_stopped
 from pidd_serve.harnesses.model import images
 from pidd_serve.harnesses.model.limits import MAX_CALL_S
 from pidd_serve.harnesses.model.repair import OUTCOME_UNKNOWN
-from pidd_serve.harnesses.model.tools import Tool, ToolCall, ToolError
+from pidd_serve.harnesses.model.tools import ToolCall, ToolError, ToolSpec, every_call
 from pidd_serve.harnesses.surrogates import well_formed
 from pidd_serve.protocol.codec import decode, describe
 from pidd_serve.protocol.wire import Json, as_text
@@ -35,7 +35,7 @@ class McpSession:
         """With `probe` the server is first asked for its protocol versions. Without, it is sent `initialize`."""
         self._child, self._fault, self._probe = child, "", probe
         self.refused = False  # It answered our greeting with an error.
-        self._tools: list[Tool] | None = None
+        self._tools: list[ToolSpec] | None = None
         self._client: asyncio.Future[Client | None] = asyncio.get_running_loop().create_future()
         self._over = asyncio.Event()
         self._life = asyncio.create_task(self._live())
@@ -44,7 +44,7 @@ class McpSession:
     def alive(self) -> bool:
         return not self._over.is_set()
 
-    async def tools(self) -> list[Tool]:
+    async def tools(self) -> list[ToolSpec]:
         """Raises `ToolError` if the server does not get as far as listing them."""
         if self._tools is None:
             async with self._talking() as client:
@@ -61,12 +61,12 @@ class McpSession:
         await self._child.close()
         await asyncio.wait([self._life])
 
-    def _tool(self, listed: types.Tool) -> Tool:
+    def _tool(self, listed: types.Tool) -> ToolSpec:
         async def run(call: ToolCall) -> list[Json]:
             return await unless_stopped(call.t, self._call(listed.name, call))
 
         # A server's word that a tool only reads is a hint, and "once" cannot rest on a hint.
-        return Tool(listed.name, listed.description or "", listed.input_schema, "effect", run, guarded=True)
+        return ToolSpec(listed.name, listed.description or "", listed.input_schema, "effect", run, guarded=every_call)
 
     async def _call(self, name: str, call: ToolCall) -> list[Json]:
         async def progress(progress: float, total: float | None, message: str | None) -> None:

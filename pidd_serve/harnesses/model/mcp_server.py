@@ -13,7 +13,7 @@ from pidd_serve.harnesses.child import Child
 from pidd_serve.harnesses.commands import command_argv, need_extra
 from pidd_serve.harnesses.loading import Lazy
 from pidd_serve.harnesses.model.limits import MCP_START_S
-from pidd_serve.harnesses.model.tools import Tool, ToolError
+from pidd_serve.harnesses.model.tools import ToolError, ToolSpec
 from pidd_serve.turns.turn import Turn
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class McpServer:
         # as one may that speaks nothing older than the protocol of July 2026, is asked for its versions.
         self._probe = False
 
-    async def tools(self, t: Turn, secrets: Secrets) -> list[Tool]:
+    async def tools(self, t: Turn, secrets: Secrets) -> list[ToolSpec]:
         try:
             if not (self._session and self._session.alive):
                 await self.close()

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import copy
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from pidd_serve.access.secrets import Secrets
 from pidd_serve.errors import UsageError
@@ -14,28 +12,29 @@ from pidd_serve.harnesses.model.bash import bash_tool
 from pidd_serve.harnesses.model.files import FILE_TOOLS
 from pidd_serve.harnesses.model.mcp_server import McpServer
 from pidd_serve.harnesses.model.repair import tool_name
-from pidd_serve.harnesses.model.tools import ASK_USER, Tool
+from pidd_serve.harnesses.model.tools import ASK_USER, ToolSpec
+from pidd_serve.harnesses.model.user_tool import Tool
 from pidd_serve.harnesses.per_instance import PerInstance
 from pidd_serve.run.run import Run
 from pidd_serve.turns.turn import Turn
 
 
 class Toolbox:
-    def __init__(self, tools: Sequence[str | Callable[..., Any]], mcp: Sequence[str], variables: Sequence[str]) -> None:
+    def __init__(self, tools: Sequence[str | Tool], mcp: Sequence[str], variables: Sequence[str]) -> None:
         built_in = [tool for name in tools if isinstance(name, str) for tool in _built_in(name, variables)]
         self._built_in = {tool.name: tool for tool in built_in}
-        self._functions: dict[str, Lazy[Tool]] = {}
+        self._functions: dict[str, Lazy[ToolSpec]] = {}
         for function in (each for each in tools if not isinstance(each, str)):
-            name = _name_of(function)
+            name = function.name
             if name in self._built_in or name in self._functions:
                 raise UsageError(f"Two tools are named {name}. Rename one.")
-            self._functions[name] = Lazy(functools.partial(_load, name, function))
+            self._functions[name] = Lazy(function.spec)
         servers = [McpServer(number, command, variables) for number, command in enumerate(mcp, 1)]
         # These are never started. Each instance starts its own copies.
         self._servers = PerInstance(lambda: [*map(copy.copy, servers)], _close_all)
         self.runs_commands = "bash" in tools or bool(mcp)
 
-    async def offered(self, t: Turn, secrets: Secrets) -> dict[str, Tool]:
+    async def offered(self, t: Turn, secrets: Secrets) -> dict[str, ToolSpec]:
         tools = self._built_in | {name: await tool.get() for name, tool in self._functions.items()}
         for server in self._servers.of(t.run):
             for tool in await server.tools(t, secrets):
@@ -45,7 +44,7 @@ class Toolbox:
                 tools[name] = tool._replace(name=name)
         return tools
 
-    async def find(self, t: Turn, secrets: Secrets, name: str) -> Tool | None:
+    async def find(self, t: Turn, secrets: Secrets, name: str) -> ToolSpec | None:
         return self._built_in.get(name) or (await self.offered(t, secrets)).get(name)
 
     def open(self, run: Run) -> None:
@@ -60,24 +59,9 @@ async def _close_all(servers: Sequence[McpServer]) -> None:
         await server.close()
 
 
-def _built_in(name: str, variables: Sequence[str]) -> Sequence[Tool]:
+def _built_in(name: str, variables: Sequence[str]) -> Sequence[ToolSpec]:
     if name == "bash":
         return [bash_tool(variables)]
     if name not in ("files", "ask"):
         raise UsageError(f"There is no built-in tool {name!r}. Use 'files', 'bash', 'ask' or a function.")
     return FILE_TOOLS if name == "files" else [ASK_USER]
-
-
-def _name_of(function: object) -> str:
-    name = getattr(function, "__name__", None)
-    if not callable(function) or not isinstance(name, str) or not name.isidentifier():
-        raise UsageError(
-            f"A tool must be a function made with def, since the model calls it by name, not {function!r}."
-        )
-    return tool_name(name)
-
-
-def _load(name: str, function: Callable[..., Any]) -> Tool:
-    from pidd_serve.harnesses.model.functions import function_tool
-
-    return function_tool(name, function)

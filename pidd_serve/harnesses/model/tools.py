@@ -37,13 +37,24 @@ class ToolError(Exception):
 Run: TypeAlias = Callable[[ToolCall], Content | Awaitable[Content]]
 
 
-class Tool(NamedTuple):
+def every_call(call: ToolCall) -> bool:
+    return True
+
+
+def no_call(call: ToolCall) -> bool:
+    return False
+
+
+class ToolSpec(NamedTuple):
+    """A tool as the loop sees it, whether it is built in, an MCP server's or the user's function."""
+
     name: str
     description: str
     parameters: Json
     verb: Literal["step", "effect", "ask"]  # Only a call that changes nothing may be a step, which can run twice.
     run: Run | None = None
-    guarded: bool = False  # `--approve` applies to it.
+    # Whether `--approve` applies to a call. It is asked once, after `fault_in`, and its answer is stored.
+    guarded: Callable[[ToolCall], bool] = no_call
     own: bool = False  # We wrote it, and it counts on `fault_in` for its arguments.
 
     def fault_in(self, arguments: Json) -> str | None:
@@ -62,12 +73,12 @@ def built_in(
     run: Run | None,
     strings: dict[str, str],
     optional: dict[str, tuple[str, str]] | None = None,
-) -> Tool:
+) -> ToolSpec:
     """`strings` describes the required arguments, and `optional` gives the others' types and descriptions."""
     described = {name: ("string", text) for name, text in strings.items()} | (optional or {})
     properties = {name: {"type": type_, "description": text} for name, (type_, text) in described.items()}
     parameters = {"type": "object", "properties": properties, "required": list(strings)}
-    return Tool(name, description, parameters, verb, run, own=True)
+    return ToolSpec(name, description, parameters, verb, run, own=True)
 
 
 ASK_USER: Final = built_in(
