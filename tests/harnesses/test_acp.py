@@ -248,9 +248,6 @@ def test_an_ask_closes_when_the_agent_withdraws_its_request(runs):
 
 
 def test_each_call_starts_once_after_its_message_and_with_its_whole_arguments(runs, bound):
-    def refine(id, **fields):
-        return ["update", "tool_call_update", {"toolCallId": id, **fields}]
-
     def told(id):
         for event in stream.events:
             if event.get("toolCallId") == id:
@@ -262,12 +259,11 @@ def test_each_call_starts_once_after_its_message_and_with_its_whole_arguments(ru
     bound("prompt._PENDING_QUIET_S", 0.01)
     whole = {"path": "a", "text": "b"}
     content = script(
-        ["tool", "slow", "pending", {"title": "write", "rawInput": {}}],
-        refine("slow", rawInput={"path": "a"}),
+        ["tool", "slow", "pending", {"title": "write", "rawInput": {"path": "a"}}],
         ["request", "gate"],
-        ["tool", "silent", "pending", {"title": "build", "rawInput": whole}],  # It runs, and never says so.
+        ["tool", "silent", "pending", {"title": "build"}],  # It runs, and never says so.
         ["wait"],
-        refine("slow", rawInput=whole, content=[]),
+        ["update", "tool_call_update", {"toolCallId": "slow", "rawInput": whole}],
         *(["tool", id, status] for status in ("pending", "in_progress", "completed") for id in ("slow", "silent")),
     )
     with agent(runs) as door:
@@ -276,8 +272,9 @@ def test_each_call_starts_once_after_its_message_and_with_its_whole_arguments(ru
         stream.until("tool_execution_start", toolName="build")
         door.post("/answer", id=door.until_ask()["id"], answer=True)
         stream.until("run_end")
-    expected = [("toolCall", whole), ("tool_execution_start", whole), ("tool_execution_end", None)]
-    assert list(told("slow")) == list(told("silent")) == expected
+    for id, arguments in {"slow": whole, "silent": {}}.items():
+        start = [("toolCall", arguments), ("tool_execution_start", arguments)]
+        assert list(told(id)) == [*start, ("tool_execution_end", None)]
 
 
 def test_an_abort_in_a_flood_of_updates_still_reads_the_agents_reply(runs):

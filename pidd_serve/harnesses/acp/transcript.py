@@ -35,7 +35,8 @@ class _Call:
         self.output: list[Json] = []
         self.raw_output: Any = None
         self.paths: list[str] = []
-        self.described = False  # Its arguments are whole, so it may be running though it is still `pending`.
+        # claude-agent-acp and opencode send a pending call's first arguments while the model writes the rest.
+        self.may_grow = False
         self.started = False
 
 
@@ -81,13 +82,13 @@ class Transcript:
         return "\n".join([question, *(path for path in call.paths if path not in question)])
 
     def awaits_pause(self) -> bool:
-        return self._masked.awaits_pause or any(call.described and not call.started for call in self._calls.values())
+        return self._masked.awaits_pause or any(not (call.started or call.may_grow) for call in self._calls.values())
 
     async def pause(self) -> None:
         """Show what was kept back in case more followed at once."""
         self._stream(self._masked.pause())
         for call in self._calls.values():
-            if call.described:
+            if not call.may_grow:
                 await self._start(call)
 
     async def finish(self) -> None:
@@ -152,12 +153,9 @@ class Transcript:
         return masked
 
     async def _advance(self, change: schema.ToolCallUpdate) -> None:
-        new = change.tool_call_id not in self._calls
         call, over = self._call(change), change.status in ("completed", "failed")
         if change.raw_input is not None:
-            call.arguments = self._arguments(change.raw_input)
-            # While the model writes the arguments, claude-agent-acp sends their first fields, with no content.
-            call.described = bool(change.raw_input) if new else change.content is not None
+            call.arguments, call.may_grow = self._arguments(change.raw_input), True
         if change.content == []:
             call.output = []
         if change.raw_output is not None:
