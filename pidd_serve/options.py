@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Sequence
-from typing import Any, Final, Literal, NamedTuple, TypeAlias
+from typing import Any, Final, Literal, NamedTuple, TypeAlias, get_args
 
 from pidd_serve.errors import UsageError
 from pidd_serve.limits import DEFAULT_MAX_BODY_BYTES
 
 StrPath: TypeAlias = str | os.PathLike[str]
+# Which children are confined: those that a model drives, those and `--exec`, MCP servers too, or none.
+SandboxMode: TypeAlias = Literal["auto", "commands", "on", "off"]
+SANDBOX_MODES: Final = get_args(SandboxMode)
 
 # "auto" parks after this long on an inherited socket, and never on our own, where nothing would wake the run.
 AUTO_PARK_S: Final = 60.0
@@ -31,6 +34,10 @@ class Options(NamedTuple):
     token_file: StrPath | None = None
     allow_origin: Sequence[str] = ()
     max_body: int = DEFAULT_MAX_BODY_BYTES
+    sandbox: SandboxMode = "auto"
+    allow_read: Sequence[StrPath] = ()
+    allow_write: Sequence[StrPath] = ()
+    network: Literal["on", "off"] = "on"
 
 
 def checked_options(**given: Any) -> Options:
@@ -38,7 +45,15 @@ def checked_options(**given: Any) -> Options:
         raise UsageError(f"Unknown option {min(unknown)!r}. The options are {', '.join(Options._fields)}.")
     if isinstance(given.get("allow_origin"), str):
         given["allow_origin"] = [given["allow_origin"]]
+    for name in given.keys() & {"allow_read", "allow_write"}:
+        given[name] = _absolute_paths(name, given[name])
+    for name in given.keys() & {"sandbox", "network"}:
+        if isinstance(given[name], bool):
+            given[name] = "on" if given[name] else "off"
     options = Options(**given)
+    for name, choices in (("sandbox", SANDBOX_MODES), ("network", ("on", "off"))):
+        if getattr(options, name) not in choices:
+            raise UsageError(f"--{name} must be {' or '.join(choices)}, not {getattr(options, name)!r}.")
     for name in ("submit_timeout", "abort_timeout", "max_body"):
         _check_number(name, getattr(options, name), zero_allowed=False)
     for name in ("drain_timeout", "stall_timeout"):
@@ -59,6 +74,15 @@ def park_seconds(setting: float | str | None, *, inherited: bool) -> float | Non
 
 def is_seconds(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
+
+
+def _absolute_paths(name: str, given: Any) -> tuple[str, ...]:
+    """`~` is expanded here, since no shell does it in an environment file or after `--flag=`."""
+    paths = list(given) if isinstance(given, list | tuple | set) else [given]
+    for path in paths:
+        if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fsdecode(path):
+            raise UsageError(f"--{name.replace('_', '-')} must be a path, not {path!r}.")
+    return tuple(os.path.abspath(os.path.expanduser(os.fsdecode(path))) for path in paths)
 
 
 def _check_number(name: str, value: object, *, zero_allowed: bool) -> None:

@@ -59,7 +59,7 @@ spec:
             - { name: PIDD_LOG_FORMAT, value: json }
             - { name: PIDD_TOKEN_FILE, value: /tmp/token }
             - { name: TOKEN_SOURCE, value: /secret/token }
-            - { name: HOME, value: /data/run/work }
+            - { name: HOME, value: /data/run/private }
           ports:
             - name: door
               containerPort: 8700

@@ -10,7 +10,7 @@ from typing import Any, Final, NamedTuple
 
 from pidd_serve.errors import UsageError
 from pidd_serve.limits import KIB
-from pidd_serve.options import Options, checked_options
+from pidd_serve.options import SANDBOX_MODES, Options, checked_options
 
 
 class Flag(NamedTuple):
@@ -71,6 +71,11 @@ def words(text: str) -> list[str]:
     return text.replace(",", " ").split()
 
 
+def paths(text: str) -> list[str]:
+    """As in `PATH`, or one a line."""
+    return [path.strip() for path in re.split(r"[:\n]", text) if path.strip()]
+
+
 INSTANCE_FLAGS: Final = (
     Flag(
         "--listen",
@@ -81,6 +86,15 @@ INSTANCE_FLAGS: Final = (
     Flag("--from", "DIR", "if the run is new, start it as a fork of this released run"),
     Flag("--token-file", "FILE", "require the bearer token in this file; needed beyond loopback"),
     Flag("--allow-origin", "ORIGIN", "let pages from this origin use the door; repeatable", split=words),
+    Flag(
+        "--sandbox",
+        "|".join(SANDBOX_MODES),
+        "what to confine: bash and --acp (auto), --exec too (commands), MCP servers too (on), or nothing (off)",
+        one_of(*SANDBOX_MODES),
+    ),
+    Flag("--allow-read", "PATH", "let confined commands read this file or directory; repeatable", split=paths),
+    Flag("--allow-write", "PATH", "let confined commands read and write it; repeatable", split=paths),
+    Flag("--network", "on|off", "whether confined commands may use the network (on)", one_of("on", "off")),
     Flag("--max-body", "BYTES", "the largest request body (16MiB)", size),
     Flag("--submit-timeout", "SECONDS", "how long a hook may take to accept an input (30)", seconds),
     Flag("--abort-timeout", "SECONDS", "how long an abort or a close may take (5)", seconds),

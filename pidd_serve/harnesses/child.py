@@ -17,16 +17,17 @@ import subprocess
 import termios
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Final, Self, TypeVar
 
 from pidd_serve.access.secrets import Secrets
-from pidd_serve.errors import TurnFailed
+from pidd_serve.errors import TurnFailed, UsageError
+from pidd_serve.harnesses.sandbox.kinds import ChildKind
+from pidd_serve.harnesses.sandbox.sandbox import Sandbox
 from pidd_serve.limits import CHUNK_BYTES, MAX_VALUE_BYTES
 from pidd_serve.protocol.codec import too_large
+from pidd_serve.run.layout import Layout
 from pidd_serve.turns.turn import Turn
-from pidd_serve.util import system
 from pidd_serve.util.tasks import resolve
 
 T = TypeVar("T")
@@ -38,10 +39,25 @@ STDERR_TAIL_CHARS: Final = 4000
 # and the program never runs. A shell reads a pipe byte by byte, so the input after that line is left whole.
 _GATE: Final = 'read -r pidd_gate && exec "$@"'
 
+# A process substitution, as in `exec > >(tee log)`, writes a moment after its shell has exited. Something that was
+# left in the background may hold the pipe for ever, so this is how long the output stays open after the exit.
+LATE_OUTPUT_S: Final = 1.0
+
+# No child has a terminal, so an editor or a prompt would wait for ever. With `true`, git keeps the message that it
+# has prepared, as for a merge, and gives up a commit that has none.
+_NO_TERMINAL: Final = {
+    "GIT_EDITOR": "true",
+    "GIT_SEQUENCE_EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+    "EDITOR": "false",
+    "VISUAL": "false",
+}
+
 
 class Child:
     """A program, by default in `work/`. It may outlive the turn that started it, but never the instance.
 
+    Its `kind` and the instance's `sandbox` option decide whether it is confined, and what its `HOME` is.
     Whoever starts one calls `read` or `read_line` until it gives nothing, and then `close`, or uses `async with`.
     """
 
@@ -52,14 +68,16 @@ class Child:
         env: Mapping[str, str],
         secrets: Secrets,
         *,
+        kind: ChildKind,
         cwd: Path | None = None,
-        no_new_privs: bool = False,
         merge_stderr: bool = False,
         on_stderr: Callable[[], object] = lambda: None,
     ) -> None:
         self._turn, self._loop, self._on_stderr = t, asyncio.get_running_loop(), on_stderr
         cwd = cwd or t.run.work
         secrets.hide_from_children()
+        self._sandbox = Sandbox(Layout(t.run.dir), t.options)
+        self.confined = self._sandbox.confines(kind)
         # Each has a name of its own, so that the children of a nested instance keep the outer mark too.
         mark = f"CHILD_MARK_{os.urandom(12).hex().upper()}"
 
@@ -71,12 +89,15 @@ class Child:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT if merge_stderr else subprocess.PIPE,
                 cwd=cwd,
-                env={**env, mark: "1"},
+                env={**env, **_NO_TERMINAL, mark: "1"},
                 start_new_session=True,
             )
 
         try:
-            process = _without_new_privileges(spawn) if no_new_privs else spawn()
+            env = self._sandbox.environment(kind, env)
+            process = self._sandbox.start(kind, argv, env, cwd, spawn)
+        except UsageError as error:
+            raise TurnFailed("error", error.message) from None
         except OSError as error:
             raise TurnFailed("error", f"Cannot start {argv[0]} in {cwd}: {error.strerror}.") from None
         assert process.stdin and process.stdout, "both are pipes"
@@ -90,8 +111,10 @@ class Child:
         self.exited: asyncio.Future[int] = self._loop.create_future()  # Its exit code, or minus a signal's number.
         self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
         self._unsent, self._ending_input = bytearray(), False
-        self._unread: int | None = None  # Once it has exited: how much of what it wrote is still in the pipe.
+        self._unread: int | None = None  # Once its output is over: how much of that is still in the pipe.
+        self._end_of_output: asyncio.TimerHandle | None = None
         self._readable: asyncio.Future[None] | None = None
+        self._stderr_closed = asyncio.Event()
         self._lines = bytearray()
         self._tail, self._tail_mask = "", secrets.stream()
         self._tail_decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -116,7 +139,7 @@ class Child:
             self._write()
 
     async def read(self) -> bytes:
-        """The next piece of its stdout. Empty at the end, which its exit brings even if others hold the pipe."""
+        """The next piece of its stdout. Empty at the end, which follows its exit even if others hold the pipe."""
         await asyncio.sleep(0)  # A child that always has more must not starve the loop.
         while not self._stdout.closed and self._unread != 0:
             try:
@@ -150,7 +173,11 @@ class Child:
         return line
 
     async def wait(self) -> int:
-        return await asyncio.shield(self.exited)
+        """Its exit code, once the end of its standard error is known too."""
+        code = await asyncio.shield(self.exited)
+        if self._stderr:
+            await self._stderr_closed.wait()
+        return code
 
     def epitaph(self) -> str:
         """How it ended and what it last said, masked, to follow its name in a failure's message."""
@@ -162,13 +189,19 @@ class Child:
         else:
             how = f"was ended by signal {-code} ({signal.strsignal(-code)})"
         tail = self._tail.strip()
-        return f"{how}. Its standard error ends:\n{tail}" if tail else f"{how}."
+        return f"{how}. Its standard error ends:\n{tail}\n{self.sandbox_hint(tail)}".rstrip() if tail else f"{how}."
+
+    def sandbox_hint(self, output: str) -> str:
+        """If `output` of this child tells of something that the sandbox refuses, the flag that would allow it."""
+        return self._sandbox.hint(output) if self.confined else ""
 
     async def close(self) -> None:
         """Kill it, its group and whatever has its mark, and wait for their end. It may be called again."""
         try:
             await self._turn.kill(self.pid)
         finally:
+            if self._end_of_output:
+                self._end_of_output.cancel()
             self._close_stdin()
             self._close_stderr()
             self._stop_watching()
@@ -216,6 +249,7 @@ class Child:
             self._loop.remove_reader(self._stderr.fileno())
             self._stderr.close()
             self._keep(self._tail_mask.end())
+            self._stderr_closed.set()
 
     def _keep(self, text: str) -> None:
         self._tail = (self._tail + text)[-STDERR_TAIL_CHARS:]
@@ -226,14 +260,20 @@ class Child:
             self._loop.call_soon_threadsafe(self._on_exit, code)
 
     def _on_exit(self, code: int) -> None:
-        """All that it wrote is in the pipes by now. Whatever comes later is a grandchild's, and may never end."""
-        self._unread = 0 if self._stdout.closed else _bytes_waiting(self._stdout.fileno())
-        if self._stderr and not self._stderr.closed:
-            self._drain_stderr(_bytes_waiting(self._stderr.fileno()))
-        self._close_stderr()
+        """All that it wrote itself is in the pipes by now."""
+        # The second read finds the pipe's end, unless another process still holds it.
+        for _ in range(2):
+            if self._stderr and not self._stderr.closed:
+                self._drain_stderr(_bytes_waiting(self._stderr.fileno()) or 1)
         self._close_stdin()
-        self._stop_watching()
+        if not self._stdout.closed:
+            self._end_of_output = self._loop.call_later(LATE_OUTPUT_S, self._end_output)
         resolve(self.exited, code)
+
+    def _end_output(self) -> None:
+        self._unread = _bytes_waiting(self._stdout.fileno())
+        self._close_stderr()
+        self._stop_watching()
 
 
 async def unless_stopped(t: Turn, work: Awaitable[T]) -> T:
@@ -262,13 +302,6 @@ def _shell_for(env: Mapping[str, str]) -> list[str]:
     """dash drops a variable with a name such as `app.mode`. bash passes it on, and with -p reads no start-up file."""
     plain = all(name.isascii() and name.isidentifier() for name in env)
     return ["/bin/sh"] if plain or not os.path.exists("/bin/bash") else ["/bin/bash", "-p"]
-
-
-def _without_new_privileges(spawn: Callable[[], T]) -> T:
-    """The flag sticks to the thread that sets it, so that must be a thread with nothing else to do."""
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(system.forbid_new_privileges).result()
-        return thread.submit(spawn).result()
 
 
 def _bytes_waiting(fd: int) -> int:

@@ -23,6 +23,7 @@ _pass_surrogates: Final = codecs.lookup_error("surrogatepass")
 class ExecHarness:
     harness = "exec"
     runs_commands = True
+    child_kinds = ("exec",)
 
     def __init__(self, argv: Sequence[str], *, replay: bool) -> None:
         self._argv, self._replay = argv, replay
@@ -33,7 +34,8 @@ class ExecHarness:
         secrets = t.secrets
         decoder, masked = codecs.getincrementaldecoder("utf-8")(_KEEP_SURROGATES), secrets.stream()
         size = 0
-        async with Child(t, self._argv, secrets.program_environment(), secrets, on_stderr=t.alive) as child:
+        env = secrets.program_environment()
+        async with Child(t, self._argv, env, secrets, kind="exec", on_stderr=t.alive) as child:
             child.send(t.text.encode(errors="surrogatepass"), last=True)
             while data := await _read(t, child, masked):
                 size += len(data)

@@ -21,11 +21,12 @@ def begin(claim: DirectoryLock) -> None:
     layout.store.parent.mkdir(0o700, exist_ok=True)
     if not _clean_slate(layout, lambda path: _set_aside(layout, path)):
         # Files that were here before we came are not the seed's, so no clean slate may remove them.
-        found = (*_strays(layout), *_walk(layout.work, layout.tmp))
+        found = (*_strays(layout), *_walk(layout.work, layout.tmp, layout.home))
         _mark(layout, [os.path.relpath(path, layout.dir) for path in found])
     claim.lock_owner_file()
     layout.work.mkdir(exist_ok=True)
     layout.tmp.mkdir(exist_ok=True)
+    layout.home.mkdir(0o700, exist_ok=True)
 
 
 def finish(layout: Layout) -> None:
@@ -33,13 +34,13 @@ def finish(layout: Layout) -> None:
     # Closing the draft folds its log in, and says nothing if that fails. The rename would lose the log's commits.
     if log_of(layout.draft).exists():
         raise OSError("the new store's log could not be written into it")
-    for path in _walk(layout.work):
+    for path in _walk(layout.work, layout.home):
         _sync(path)
     keep = _kept(layout) or set()
     added = [path for path in _strays(layout) if path.name not in keep and not path.is_symlink()]
     for path in (*added, *_walk(layout.tmp, *added)):
         _sync(path)
-    for path in (layout.work, layout.tmp, layout.draft, layout.dir):
+    for path in (layout.work, layout.tmp, layout.home, layout.draft, layout.dir):
         system.sync_path(path)
     # Whoever made the directory may not have synced its name. A parent that we may not read is not ours to sync.
     with contextlib.suppress(PermissionError):
@@ -75,7 +76,7 @@ def _clean_slate(layout: Layout, discard_stray: Callable[[Path], None]) -> bool:
     keep = _kept(layout)
     if keep is None:
         return False
-    for path in _walk(layout.work, layout.tmp):
+    for path in _walk(layout.work, layout.tmp, layout.home):
         if os.path.relpath(path, layout.dir) not in keep:
             remove(path)
     # In a directory that has other uses too, a project's say, a new file is as likely to be somebody else's.
@@ -87,7 +88,7 @@ def _clean_slate(layout: Layout, discard_stray: Callable[[Path], None]) -> bool:
 
 def _strays(layout: Layout) -> list[Path]:
     """The files, links and directories at the top of the run's directory that are not ours."""
-    ours = {layout.work, layout.tmp, layout.store.parent}
+    ours = {layout.work, layout.tmp, layout.home, layout.private_home, layout.store.parent}
     ours |= {layout.lock, layout.supervisor_lock, layout.token, layout.token_link}
     return [path for path in layout.dir.iterdir() if path not in ours and not path.is_socket()]
 

@@ -60,8 +60,9 @@ def copy_into(source: Layout, target: Layout) -> None:
     claim = DirectoryLock(source, shared=True)
     try:
         outside.copy(source.store, target.draft, _disarm)
-        if source.work.exists():
-            shutil.copytree(source.work, target.work, symlinks=True, copy_function=_copy_file, dirs_exist_ok=True)
+        for original, copy in ((source.work, target.work), (source.home, target.home)):
+            if original.exists():
+                shutil.copytree(original, copy, symlinks=True, copy_function=_copy_file, dirs_exist_ok=True)
     finally:
         claim.release()
 

@@ -17,6 +17,8 @@ class Layout:
         self.dir = Path(os.path.abspath(dir))
         self.work = self.dir / "work"
         self.tmp = self.dir / "tmp"
+        self.home = self.dir / "home"  # The `HOME` of the harness's children.
+        self.private_home = self.dir / "private"  # A `HOME` for unconfined processes that have no other.
         self.lock = self.dir / "owner.lock"
         self.supervisor_lock = self.dir / "supervisor.lock"
         self.token = self.dir / "token"

@@ -24,8 +24,16 @@ def no_outside_secrets(monkeypatch):
 
 
 def start(runs, *args, **options):
-    """An instance on a Unix socket, which needs no token."""
-    return runs.start("--listen", f"unix:{runs.root}/door.sock", *args, **options)
+    """An instance on a Unix socket, which needs no token unless its children are confined."""
+    door = runs.start("--listen", f"unix:{runs.root}/door.sock", *args, **options)
+    use_own_token(door, options.get("dir") or runs.dir)
+    return door
+
+
+def use_own_token(door, dir):
+    """Send the token that the instance has written for itself, if it has."""
+    with contextlib.suppress(FileNotFoundError):
+        door.http.headers.setdefault("Authorization", f"Bearer {(dir / 'token').read_text().strip()}")
 
 
 @contextlib.contextmanager
@@ -46,6 +54,8 @@ def served(runs, app, dir=None, **options):
     def answers():
         assert not task.done(), task.exception()
         with contextlib.suppress(httpx.ConnectError):
+            door.http.get("/status")
+            use_own_token(door, dir or runs.dir)
             return door.status()
 
     try:

@@ -39,6 +39,7 @@ def argv(runs, *can):
 
 def agent(runs, *can, approve=True, **options):
     turns = Turns(AcpAgent(argv(runs, *can), approve=approve), replay=True, lanes=Lanes(failure_delay=(0, 0)))
+    options.setdefault("sandbox", "off")  # The scripted agent keeps its notes beside the run.
     return served(runs, App(turns), **options)
 
 
@@ -310,14 +311,14 @@ def test_an_abort_is_a_cancel_and_only_an_agent_that_ignores_it_is_killed(runs, 
 def test_an_open_permission_keeps_the_instance_up_and_is_closed_after_a_kill(runs):
     flags = ["--acp", shlex.join(argv(runs, "resume", "load")), "--park-threshold", "0"]
     content = script(["spawn"], ["ask", "c1"], ["ask", "c2"])
-    door = start(runs, *flags)
+    door = start(runs, *flags, "--sandbox", "off")
     door.submit("r1", content)
     dead = door.until_ask()
     with pytest.raises(subprocess.TimeoutExpired):
         door.process.wait(0.5)
     door.kill()
 
-    door = start(runs, *flags)
+    door = start(runs, *flags, "--sandbox", "off")
     assert door.post("/answer", id=dead["id"], answer=True).status_code == 409
     assert {"phase": "resolved", "id": dead["id"], "closed": True}.items() <= runs.data("door.ask")[1].items()
     assert alive(runs, "command") == []

@@ -13,8 +13,8 @@ from tests.harnesses.support import answer, served
 from tests.support import is_alive, until
 
 
-def sh(t, script, **options):
-    return Child(t, ["sh", "-c", script], Secrets().tool_environment(), Secrets(), **options)
+def sh(t, script, kind="exec", **options):
+    return Child(t, ["sh", "-c", script], Secrets().tool_environment(), Secrets(), kind=kind, **options)
 
 
 def test_a_child_whose_instance_dies_before_adopting_it_never_runs(runs):
@@ -28,7 +28,7 @@ def test_a_child_whose_instance_dies_before_adopting_it_never_runs(runs):
 
         async def turn(t):
             t.adopt = die
-            Child(t, ["touch", "ran"], os.environ, Secrets())
+            Child(t, ["touch", "ran"], os.environ, Secrets(), kind="exec")
 
         app = App(Turns(turn, replay=False))
     """)
@@ -41,14 +41,14 @@ def test_a_child_whose_instance_dies_before_adopting_it_never_runs(runs):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_no_new_privs_holds_for_the_child_that_asked_and_no_other(runs):
+def test_no_new_privs_holds_for_an_unconfined_bash_and_no_other_child(runs):
     async def turn(t):
-        async with sh(t, "grep NoNewPrivs /proc/self/status >&2", no_new_privs=t.text == "on", merge_stderr=True) as c:
+        async with sh(t, "grep NoNewPrivs /proc/self/status >&2", kind=t.text, merge_stderr=True) as c:
             return (await c.read_line()).decode().split()[1]
 
-    with served(runs, App(Turns(turn, replay=False))) as door:
-        before = answer(door, "r1", "off")
-        assert (answer(door, "r2", "on"), answer(door, "r3", "off")) == ("1", before)
+    with served(runs, App(Turns(turn, replay=False)), sandbox="off") as door:
+        before = answer(door, "r1", "exec")
+        assert (answer(door, "r2", "bash"), answer(door, "r3", "exec")) == ("1", before)
 
 
 def test_lines_are_read_whole_up_to_the_limit(runs, monkeypatch):

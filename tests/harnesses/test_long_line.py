@@ -13,6 +13,6 @@ pytestmark = pytest.mark.real
 
 
 def test_a_turn_finishes_after_a_five_megabyte_line(runs):
-    agent = [sys.executable, "-IS", str(Path(__file__).with_name("scripted_agent.py")), str(runs.root)]
+    agent = [sys.executable, "-IS", str(Path(__file__).with_name("scripted_agent.py")), "."]
     door = start(runs, "--acp", shlex.join(agent))
     assert answer(door, "r1", json.dumps([["say", "x", 5_000_000]])) == "x" * 5_000_000

@@ -30,6 +30,9 @@ class Opencode:
         wrapper = [Path(__file__).with_name("with-opencode"), self.state]
         command = shlex.join([str(OPENCODE), "acp"])
         flags = ("--acp", command, "--abort-timeout", HANG_S, *args)
+        for notes in (self.runs.root / "command.notes", self.runs.root / "opencode.notes"):
+            notes.touch()
+            flags += ("--allow-write", notes)
         self.door = start(self.runs, *flags, wrapper=wrapper, env={"ACME_API_KEY": KEY})
         self._pid = self.runs.record()["holder"]["pid"]  # The door's own process is the wrapper.
         return self.door

@@ -17,9 +17,11 @@ def test_a_command_runs_in_work_with_a_clean_environment_and_masked_output(serve
     assert door.result(bash("echo no; exit 3")) == (True, "no\n\n[The command exited with code 3.]")
     names = {line.partition("=")[0] for line in door.result(bash("env"))[1].splitlines()}
     others = {name for name in names if not name.startswith("CHILD_MARK_")} - {"PWD", "SHLVL", "_"}
-    assert {"PATH", "TMPDIR", "WANTED"} <= others <= {"PATH", "HOME", "LANG", "TMPDIR", "WANTED"}
+    others -= {"EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "GIT_TERMINAL_PROMPT", "TAR_OPTIONS"}
+    assert {"PATH", "HOME", "TMPDIR", "WANTED"} <= others <= {"PATH", "HOME", "LANG", "TMPDIR", "WANTED"}
     (runs.dir / "work/key").write_text(KEY)
-    split = "head -c 10 key; sleep 0.05; tail -c +11 key; cat ../token"
+    (runs.dir / "work/token").write_text((runs.dir / "token").read_text())
+    split = "head -c 10 key; sleep 0.05; tail -c +11 key; cat token"
     assert door.result(bash(split))[1].strip() == "[masked][masked]"
     assert door.result(bash("a\0b")) == (True, "A command cannot hold a NUL character.")
     assert KEY not in str(runs.entries())

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.harnesses import support
 from tests.model.given import ANTHROPIC, CHAT, KEY, bash, pid_in
 from tests.support import HANG_S, is_alive
 from tests.support.instances import clean_env
@@ -14,7 +15,7 @@ pytestmark = pytest.mark.real
 
 
 def start(runs, *flags, **options):
-    return runs.start("--tools", "bash", "--listen", f"unix:{runs.root}/s", *flags, **options)
+    return support.start(runs, "--tools", "bash", *flags, **options)
 
 
 def test_after_a_kill_in_a_tool_call_the_turn_goes_on_and_the_tool_does_not_run_again(runs, provider):
@@ -50,7 +51,7 @@ def test_no_key_or_token_reaches_a_tool_the_journal_or_the_log(runs, provider):
     token_file.write_text(token)
     # Root reads any /proc entry, unless it lacks the capabilities that a service would lack.
     powerless = [need("setpriv"), "--bounding-set=-all"] if runs.root.stat().st_uid == 0 else []
-    flags = ("--model", CHAT, "--approve", "never", "--token-file", token_file)
+    flags = ("--model", CHAT, "--approve", "never", "--token-file", token_file, "--sandbox", "off")
     door = start(runs, *flags, token=token, wrapper=powerless)
     said = door.turn("look", bash(f"env; cat {token_file}; cat /proc/{door.pid}/environ"))["answer"]["text"]
     assert "API_KEY" not in said and "[masked]" in said and "Permission denied" in said

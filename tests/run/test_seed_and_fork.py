@@ -101,7 +101,7 @@ def test_a_fork_never_repeats_what_the_original_is_about_to_do(runs, tmp_path):
     assert cli("fork", runs.dir, copy.dir).returncode == 0
     assert contents(runs.dir) == before
     assert (copy.record()["run"], copy.record()["wakeAt"], copy.record()["holder"]) == ("copy", None, None)
-    assert sorted(os.listdir(copy.dir)) == ["owner.lock", "store", "tmp", "work"]
+    assert sorted(os.listdir(copy.dir)) == ["home", "owner.lock", "store", "tmp", "work"]
     assert sorted(os.listdir(copy.dir / "work")) == ["link", "r1"] and (copy.dir / "work/link").is_symlink()
     assert copy.entries()[: len(runs.entries())] == runs.entries()
     assert copy.messages()[-1]["stopReason"] == "aborted"

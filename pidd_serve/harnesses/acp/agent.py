@@ -30,6 +30,7 @@ _PASSWORD_VARIABLE: Final = "OPENCODE_SERVER_PASSWORD"
 class AcpAgent:
     harness = "acp"
     runs_commands = True
+    child_kinds = ("acp",)
 
     def __init__(self, argv: Sequence[str], *, approve: bool) -> None:
         self._argv, self._approve = argv, approve
@@ -63,7 +64,7 @@ class AcpAgent:
         env = t.secrets.program_environment()
         env[_PASSWORD_VARIABLE] = env.get(_PASSWORD_VARIABLE) or new_secret()
         secrets = t.secrets.including(env[_PASSWORD_VARIABLE])
-        child = Child(t, self._argv, env, secrets)
+        child = Child(t, self._argv, env, secrets, kind="acp")
         try:
             # The SDK takes about as long to load as an agent does to start, so the two go side by side.
             await lazy_module("pidd_serve.harnesses.acp.prompt").get()

@@ -55,7 +55,7 @@ class ModelAgent:
         toolbox = Toolbox(
             [each if isinstance(each, str) else Tool(each) for each in _listed(tools)], _listed(mcp), _listed(env)
         )
-        self.runs_commands = toolbox.runs_commands
+        self.runs_commands, self.child_kinds = toolbox.runs_commands, toolbox.child_kinds
         self._setup = Setup(models, toolbox, (system or "").strip() or None, approve == "always", max_steps)
 
     async def __call__(self, t: Turn) -> Json:

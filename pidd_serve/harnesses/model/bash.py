@@ -46,7 +46,7 @@ async def _run(call: ToolCall, bash: str, variables: Sequence[str]) -> str:
     environment = {"TMPDIR": str(call.t.run.tmp), **call.secrets.tool_environment(variables)}
     output = _Output(call)
     argv = [bash, "-c", _FROM_STDIN, "bash"]
-    async with Child(call.t, argv, environment, call.secrets, no_new_privs=True, merge_stderr=True) as child:
+    async with Child(call.t, argv, environment, call.secrets, kind="bash", merge_stderr=True) as child:
         child.send(command.encode(), last=True)
         try:
             async with asyncio.timeout(seconds):

@@ -47,7 +47,7 @@ class McpServer:
                 start = await _session_class.get()
                 environment = secrets.tool_environment(self._variables)
                 self._session = start(
-                    Child(t, self._argv, environment, secrets, cwd=self._directory), probe=self._probe
+                    Child(t, self._argv, environment, secrets, kind="mcp", cwd=self._directory), probe=self._probe
                 )
             async with asyncio.timeout(MCP_START_S):
                 return await self._session.tools()

@@ -33,6 +33,7 @@ class Toolbox:
         # These are never started. Each instance starts its own copies.
         self._servers = PerInstance(lambda: [*map(copy.copy, servers)], _close_all)
         self.runs_commands = "bash" in tools or bool(mcp)
+        self.child_kinds = [kind for kind, used in (("bash", "bash" in tools), ("mcp", mcp)) if used]
 
     async def offered(self, t: Turn, secrets: Secrets) -> dict[str, ToolSpec]:
         tools = self._built_in | {name: await tool.get() for name, tool in self._functions.items()}

@@ -1,0 +1,187 @@
+"""What a program needs to read in order to run, where that lies outside the system's directories.
+
+It names code alone: the `lib/` beside a `bin/`, and the modules beside a script. The directory that holds those is
+often a project or a tool's own, with a `.env` or a login in it.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Final
+
+from pidd_serve.harnesses.sandbox.paths import entries
+
+# The parts of an installation, beside its `bin/`.
+_INSTALLED: Final = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share", "ssl", "conf", "pyvenv.cfg")
+_INSTALLED_WITH_GO: Final = ("pkg", "src", "go.env", "VERSION")
+_INTERPRETER: Final = re.compile(r"(python|pypy|node|nodejs|bun|deno|tsx|ruby|perl|php|lua|bash|dash|zsh|sh)[\d.]*")
+_RUNS_ITS_ARGUMENTS: Final = ("exec", "env", "nohup", "nice", "setsid", "time", "command", "then", "else", "do", "{")
+_ASSIGNMENT: Final = re.compile(r"\w+=")
+_CODE_SUFFIXES: Final = (".py", ".so", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".pm", ".php", ".lua", ".sh")
+_CODE_NAMES: Final = ("node_modules", "package.json", "__pycache__")
+_FIRST_LINE_BYTES: Final = 256
+
+# Variables that tell a program where its certificates, libraries or settings are.
+_PATH_VARIABLES: Final = (
+    "SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO",
+    "LD_LIBRARY_PATH", "NODE_PATH", "OPENCODE_CONFIG",
+)  # fmt: skip
+VARIABLES: Final = ("PATH", "PYTHONPATH", *_PATH_VARIABLES)
+
+
+class ProgramNeeds:
+    """Collects real paths: `readable` ones, and `listable` directories, of which only the names may be seen."""
+
+    def __init__(self, env: Mapping[str, str], cwd: str, home: str, to_consider: Callable[[str], str | None]) -> None:
+        """`to_consider` gives a path's real one, or None if it is allowed already or must not decide anything."""
+        self.readable: set[str] = set()
+        self.listable: set[str] = set()
+        self._search_path, self._cwd, self._home = env.get("PATH", os.defpath), cwd, home
+        self._to_consider = to_consider
+        self._seen: set[str] = set()
+        for directory in _absolute(self._search_path):
+            self._add_directory_of_programs(directory)
+        for directory in _absolute(env.get("PYTHONPATH", "")):
+            self._add_code_in(directory)
+        for name in _PATH_VARIABLES:
+            for path in _absolute(env.get(name, "")):
+                self._add(path)
+
+    def add_command(self, words: Sequence[str]) -> None:
+        """A program, and the script or the shell commands that it is given. Other arguments are only data."""
+        while words and (words[0] in _RUNS_ITS_ARGUMENTS or _ASSIGNMENT.match(words[0]) or words[0].startswith("-")):
+            words = words[1:]
+        if not words:
+            return
+        self._add_program(words[0])
+        if not _INTERPRETER.fullmatch(os.path.basename(words[0])):
+            return
+        operand = next((word for word in words[1:] if not word.startswith("-") and word != "run"), None)
+        options = words[1 : words.index(operand, 1)] if operand else ()
+        if operand and words[0].endswith("sh") and "-c" in options:
+            for command in _simple_commands(operand):
+                self.add_command(command)
+        elif operand and not {"-c", "-e", "-m"} & set(options):
+            self._add_script(os.path.join(self._cwd, operand))
+
+    def _add(self, path: str) -> str | None:
+        if real := self._to_consider(path):
+            self.readable.add(real)
+        return real
+
+    def _is_new(self, key: str) -> bool:
+        new = key not in self._seen
+        self._seen.add(key)
+        return new
+
+    def _add_directory_of_programs(self, directory: str) -> None:
+        if not (real := self._to_consider(directory)):
+            return
+        if os.path.basename(real) == "shims" and os.path.dirname(real) != self._home:
+            self._add(os.path.dirname(real))  # A version manager, such as pyenv, with the versions that it keeps.
+        self._add_installation(real)
+        for entry in entries(real):
+            # A link may lead into another installation, as those of pipx and Homebrew do.
+            if entry.is_symlink() or (real not in self.readable and os.access(entry.path, os.X_OK)):
+                self._add_executable(entry.path)
+
+    def _add_program(self, name: str) -> None:
+        found = os.path.join(self._cwd, name) if "/" in name else shutil.which(name, path=self._search_path)
+        if found and os.path.isabs(found) and self._is_new(f"program {found}"):
+            # A virtual environment's Python is a link, and needs the installations at both of its ends.
+            self._add_installation(os.path.dirname(found))
+            if (real := self._add_executable(found)) and (interpreter := _interpreter_of(real)):
+                self._add_script(real)
+                self.add_command(interpreter)
+
+    def _add_executable(self, path: str) -> str | None:
+        if not os.path.isfile(path) or not (real := self._add(path)):
+            return None
+        self._add_installation(os.path.dirname(real))
+        self._add_node_modules(real)
+        return real
+
+    def _add_script(self, path: str) -> None:
+        if os.path.isfile(path) and (real := self._add(path)):
+            self._add_node_modules(real)
+            self._add_code_in(os.path.dirname(real))
+
+    def _add_node_modules(self, script: str) -> None:
+        project, found, _ = script.partition("/node_modules/")
+        if found:
+            self._add(f"{project}/node_modules")
+
+    def _add_installation(self, directory: str) -> None:
+        if os.path.basename(directory) not in ("bin", "sbin") or not self._is_new(f"bin {directory}"):
+            return
+        if not (real := self._add(directory)) or (prefix := os.path.dirname(real)) == self._home:
+            return
+        parts = [*_INSTALLED, *(_INSTALLED_WITH_GO if os.path.exists(f"{prefix}/go.env") else ())]
+        if prefix == f"{self._home}/.local":
+            parts.remove("share")  # That one holds the user's data, keyrings and logins included.
+        elif not os.path.isdir(f"{prefix}/lib"):
+            return  # A project's scripts, or a tool that is one file.
+        for part in parts:
+            self._add(f"{prefix}/{part}")
+        for line in _lines(f"{prefix}/pyvenv.cfg"):
+            name, _, value = line.partition("=")
+            if name.strip() == "home":
+                self._add_installation(value.strip())
+        # Packages that were installed with `pip install -e`.
+        for listing in glob.glob(f"{glob.escape(prefix)}/lib/python*/site-packages/*.pth"):
+            for line in filter(os.path.isabs, _lines(listing)):
+                self._add_code_in(line)
+
+    def _add_code_in(self, directory: str) -> None:
+        real = self._to_consider(directory)
+        if real and real != self._home and self._is_new(f"code {real}"):
+            self.listable.add(real)  # Python finds a module by listing its directory.
+            for entry in entries(real):
+                is_code = entry.name.endswith(_CODE_SUFFIXES) or entry.name in _CODE_NAMES
+                if is_code or os.path.exists(f"{entry.path}/__init__.py"):
+                    self._add(entry.path)
+
+
+def _absolute(search_path: str) -> list[str]:
+    return [each for each in search_path.split(os.pathsep) if os.path.isabs(each)]
+
+
+def _lines(path: str) -> list[str]:
+    try:
+        with open(path, errors="surrogateescape") as file:
+            return file.read().splitlines()
+    except OSError:
+        return []
+
+
+def _interpreter_of(path: str) -> list[str]:
+    """The words of a script's `#!` line."""
+    try:
+        with open(path, "rb") as file:
+            line = file.readline(_FIRST_LINE_BYTES)
+    except OSError:
+        return []
+    words = os.fsdecode(line[2:]).split() if line.startswith(b"#!") else []
+    return words[1:] if words and os.path.basename(words[0]) == "env" else words
+
+
+def _simple_commands(script: str) -> Iterator[list[str]]:
+    """The words of each command in a line of shell. Nothing is expanded."""
+    lexer = shlex.shlex(script.replace("\n", ";"), posix=True, punctuation_chars=";&|()")
+    lexer.whitespace_split = True
+    words: list[str] = []
+    try:
+        for word in lexer:
+            if word.strip(";&|()"):
+                words.append(word)
+            else:
+                yield words
+                words = []
+    except ValueError:  # Quoting that only a real shell can follow.
+        pass
+    yield words
