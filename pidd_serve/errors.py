@@ -145,6 +145,24 @@ class ReleasedError(UnavailableError):
     code = "RELEASED"
 
 
+class OverloadedError(UnavailableError):
+    """Other requests hold the memory that this one needs."""
+
+    code = "OVERLOADED"
+
+
+class TooManyWaitersError(UnavailableError):
+    """There is no room for another stream or waiting request. Short requests are still served."""
+
+    code = "TOO_MANY_WAITERS"
+
+
+class RequestTimeoutError(UnavailableError):
+    """The request did not arrive in time, so it had no effect."""
+
+    code, http_status = "REQUEST_TIMEOUT", 408
+
+
 class UnknownOutcomeError(PiddError):
     code, http_status = "UNKNOWN", 504
 

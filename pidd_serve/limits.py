@@ -23,8 +23,21 @@ MAX_ERROR_CHARS: Final = 8000
 # A client stuck in a loop should hear about it long before it fills the disk.
 MAX_QUEUED_TURNS: Final = 10_000
 
-# A connection that neither sends a request nor reads its reply holds a descriptor for nothing.
-SILENCE_TIMEOUT_S: Final = 30.0
+# All request bodies together get this much memory, or four times `--max-body` if that is more.
+MIN_ALL_BODIES_BYTES: Final = 64 * MIB
+# What one connection reads beyond the request that is being answered, and what all may hold, headers included.
+MAX_READ_AHEAD_BYTES: Final = 64 * KIB
+MAX_ALL_READ_AHEAD_BYTES: Final = 32 * MIB
+# A request this small costs no more than its connection does, so it is never refused for lack of memory.
+SMALL_REQUEST_BYTES: Final = 16 * KIB
+# Connections leave this many descriptors to turns, imports and the killing of children. Streams and waiting
+# requests leave as many again to short requests, such as the answer that they wait for.
+RESERVED_DESCRIPTORS: Final = 128
+
+# How long a client may take over a request's head, stay silent, or leave a reply unread. It holds off a park meanwhile.
+CLIENT_TIMEOUT_S: Final = 30.0
+# Slower than any real link. A body may fall CLIENT_TIMEOUT_S behind this pace.
+MIN_BODY_BYTES_PER_S: Final = 1 * KIB
 # How long a stop or a park waits for a connection that was accepted but has sent nothing.
 FIRST_BYTE_GRACE_S: Final = 1.0
 OPENING_WAIT_S: Final = 10.0

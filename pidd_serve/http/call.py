@@ -123,8 +123,7 @@ class Call:
         await self._send({"type": "http.response.body", "body": data})
 
     async def refuse(self, error: PiddError) -> None:
-        if header := _ERROR_HEADERS.get(error.http_status):
-            self.reply_headers.append(header)
+        self.reply_headers += error_headers(error)
         await self.reply(error.body(), error.http_status)
 
     async def respond(self, response: Any) -> None:
@@ -132,6 +131,11 @@ class Call:
         self.started = True
         response.raw_headers.extend(self.reply_headers)
         await response(self.scope, self._receive, self._send)
+
+
+def error_headers(error: PiddError) -> Headers:
+    header = _ERROR_HEADERS.get(error.http_status)
+    return [header] if header else []
 
 
 def whole_number(name: str, text: str | None) -> int | None:

@@ -7,10 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import errno
-import math
-import os
-import resource
+import heapq
 import socket
 import time
 from typing import Final, cast
@@ -19,17 +16,19 @@ from uvicorn.config import Config
 from uvicorn.server import ServerState
 
 from pidd_serve.http.call import Asgi
-from pidd_serve.limits import FIRST_BYTE_GRACE_S
+from pidd_serve.http.capacity import MemoryBudget, max_connections
+from pidd_serve.limits import FIRST_BYTE_GRACE_S, MAX_ALL_READ_AHEAD_BYTES
 from pidd_serve.process.connection import Connection
 from pidd_serve.process.listen import Listener
 from pidd_serve.util import logs
-from pidd_serve.util.tasks import Tasks, finish_within, poll_until
+from pidd_serve.util.tasks import Tasks, finish_within
 
-_SWEEP_S: Final = 1.0
 _ACCEPTS_AT_ONCE: Final = 128
+# Nothing announces that a descriptor has become free, since any code in the process may close one.
 _ACCEPT_RETRY_S: Final = 0.1
-# Clients may not take the last descriptors: turns, imports and the killing of children need some.
-_RESERVED_DESCRIPTORS: Final = 128
+_WARNING_INTERVAL_S: Final = 1.0
+# When the server is full, a connection that has kept it waiting for this long gives way to a new one.
+_EVICT_AFTER_S: Final = 1.0
 # At the end, a client that has stopped reading gets this long, and all of them together get the next.
 _LAST_READ_S: Final = 0.2
 _LAST_REPLIES_S: Final = FIRST_BYTE_GRACE_S + 0.5
@@ -49,107 +48,148 @@ class Server:
             proxy_headers=False,
         )
         self._state = ServerState()
+        self._memory = MemoryBudget(MAX_ALL_READ_AHEAD_BYTES, "The headers and pipelined requests of all connections")
         self._connections = cast(set[Connection], self._state.connections)
+        self._engaged: set[Connection] = set()
+        self._silent: set[Connection] = set()  # Those that are past their first grace and have sent no request.
+        self._attaching = 0  # Accepted sockets that have no `Connection` yet.
         self._tasks = Tasks()
-        self._arriving = 0
-        self._accepting = True
-        self._starved = False
-        self._last_call: float | None = None  # Until then, a connection that has sent nothing is waited for.
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._room = math.inf if limit == resource.RLIM_INFINITY else limit - min(_RESERVED_DESCRIPTORS, limit // 2)
+        self._accepting, self._closing = True, False
+        self._warned_at = -_WARNING_INTERVAL_S
+        self._last_call: asyncio.TimerHandle | None = None
+        self._waits_for_silent = False  # The last call is running.
+        self._disengaged = asyncio.Event()
         listener.socket.setblocking(False)
         self._watch_listener()
-        self._tasks.start(self._sweep())
+
+    # Accepting
 
     def accept_waiting(self, most: int = _ACCEPTS_AT_ONCE) -> None:
+        room = max_connections()
         for _ in range(most if self._accepting else 0):
+            if len(self._connections) + self._attaching >= room:
+                return self._make_room("Too many open files")
             try:
-                if len(self._connections) + self._arriving >= self._room:
-                    raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
                 client, _ = self._listener.socket.accept()
             except BlockingIOError:
                 return
             except ConnectionError:
                 continue
             except OSError as error:
-                # Out of descriptors or memory. The connections wait in the kernel's queue until some close.
-                if not self._starved:
-                    logs.warning("cannot accept", cause=error.strerror)
-                self._starved = True
-                self._loop.remove_reader(self._listener.socket.fileno())
-                self._loop.call_later(_ACCEPT_RETRY_S, self._watch_listener)
-                return
-            self._arriving += 1
+                return self._make_room(error.strerror)
+            self._attaching += 1
             self._tasks.start(self._attach(client))
 
     def stop_accepting(self) -> None:
         """On a socket that a host holds too, later connections queue for the next instance."""
         if self._accepting:
             self._accepting = False
-            self._last_call = None
-            self.call_last()
+            self._start_last_call()
             self._loop.remove_reader(self._listener.socket.fileno())
             self._listener.close()  # If the host has died, its successor needs the address.
 
-    def call_last(self) -> None:
-        """We mean to leave. On a host's socket, those who have sent nothing yet get their grace from the first call."""
-        if self.inherited and self._last_call is None:
-            self._last_call = time.monotonic() + FIRST_BYTE_GRACE_S
-
-    def stay(self) -> None:
-        self._last_call = None
-
-    def engaged(self) -> bool:
-        """Whether a request is open, or a new connection may be about to send one."""
-        now = time.monotonic()
-        return bool(self._arriving) or any(self._waits_for(connection, now) for connection in self._connections)
-
-    def close_idle(self) -> None:
-        now = time.monotonic()
-        for connection in list(self._connections):
-            if not self._waits_for(connection, now):
-                connection.transport.close()
-            elif connection.blocked_for(now) > _LAST_READ_S:
-                connection.transport.abort()
-
-    async def close(self) -> None:
-        """Finish the connections that were accepted, within a bound."""
-
-        def finished() -> bool:
-            self.close_idle()
-            return not self.engaged()
-
-        self.stop_accepting()
-        await poll_until(finished, _LAST_REPLIES_S)
-        for connection in list(self._connections):
-            connection.transport.abort()
-        self._tasks.cancel()
-        await finish_within(_LAST_READ_S, self._state.tasks)
-
-    def _waits_for(self, connection: Connection, now: float) -> bool:
-        return connection.engaged(now) or (connection.cycle is None and now < (self._last_call or 0))
+    def _make_room(self, cause: str | None) -> None:
+        """Close the connections that have been idle or stalled for longest. New ones wait in the kernel's queue."""
+        if time.monotonic() - self._warned_at >= _WARNING_INTERVAL_S:
+            self._warned_at = time.monotonic()
+            logs.warning("cannot accept", cause=cause)
+        for connection in heapq.nlargest(_ACCEPTS_AT_ONCE, self._connections, lambda each: each.send_deadline.used_s()):
+            if connection.send_deadline.used_s() >= _EVICT_AFTER_S:
+                connection.give_way()
+        self._loop.remove_reader(self._listener.socket.fileno())
+        self._loop.call_later(_ACCEPT_RETRY_S, self._watch_listener)
 
     def _watch_listener(self) -> None:
         if self._accepting:
             self._loop.add_reader(self._listener.socket.fileno(), self.accept_waiting)
 
-    def _connect(self) -> Connection:
-        connection = Connection(self._config, self._state, {}, self._loop)
-        connection.access_log = False
-        return connection
-
     async def _attach(self, client: socket.socket) -> None:
+        def connect() -> Connection:
+            return Connection(self._config, self._state, self._memory, self._on_change)
+
         try:
-            with contextlib.suppress(OSError):  # The client has gone already.
-                await self._loop.connect_accepted_socket(self._connect, client)
-                return
+            await self._loop.connect_accepted_socket(connect, client)
+        except OSError:  # The client has gone already.
             client.close()
         finally:
-            self._arriving -= 1
+            self._attaching -= 1
+            self._announce()
 
-    async def _sweep(self) -> None:
-        while True:
-            await asyncio.sleep(_SWEEP_S)
-            self._starved, now = False, time.monotonic()
-            for connection in list(self._connections):
-                connection.close_if_silent(now)
+    # Leaving
+
+    def engaged(self) -> bool:
+        """Whether a request is open, or a new connection may be about to send one."""
+        return bool(self._attaching or self._engaged or (self._waits_for_silent and self._silent))
+
+    async def until_disengaged(self) -> None:
+        """Return once `engaged()` is false. It still is when the caller goes on, up to its next `await`."""
+        while self.engaged():
+            self._disengaged.clear()
+            await self._disengaged.wait()
+
+    def call_last(self) -> None:
+        """We mean to leave. On a host's socket, connections that have sent nothing yet get one more grace period."""
+        if self._last_call is None:
+            self._start_last_call()
+
+    def stay(self) -> None:
+        """Take `call_last` back, so that the next one gives a new grace period."""
+        if self._last_call and self._accepting:
+            self._last_call.cancel()
+            self._last_call = None
+            self._end_last_call()
+
+    def close_idle(self) -> None:
+        for connection in list(self._connections):
+            self._close_if_idle(connection)
+
+    async def close(self) -> None:
+        """Finish the connections that were accepted, within a bound."""
+        self.stop_accepting()
+        self._closing = True
+        for connection in list(self._connections):
+            self._on_change(connection)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_REPLIES_S):
+                await self.until_disengaged()
+        for connection in list(self._connections):
+            connection.transport.abort()
+        if self._last_call:
+            self._last_call.cancel()
+        self._tasks.cancel()
+        await finish_within(_LAST_READ_S, self._state.tasks)
+
+    def _start_last_call(self) -> None:
+        if self._last_call:
+            self._last_call.cancel()
+        if self.inherited:
+            self._waits_for_silent = True
+            self._last_call = self._loop.call_later(FIRST_BYTE_GRACE_S, self._end_last_call)
+
+    def _end_last_call(self) -> None:
+        self._waits_for_silent = False
+        if self._closing:
+            self.close_idle()
+        self._announce()
+
+    def _close_if_idle(self, connection: Connection) -> None:
+        if not connection.engaged and not (self._waits_for_silent and connection in self._silent):
+            connection.transport.close()
+
+    def _on_change(self, connection: Connection) -> None:
+        """A connection has opened or closed, or its `engaged` has changed."""
+        self._silent.discard(connection)
+        if connection.engaged:
+            self._engaged.add(connection)
+        else:
+            self._engaged.discard(connection)
+            if connection.cycle is None and connection in self._connections:
+                self._silent.add(connection)
+            self._announce()
+        if self._closing:
+            connection.read_deadline.set_timeout(_LAST_READ_S)
+            self._close_if_idle(connection)
+
+    def _announce(self) -> None:
+        if not self.engaged():
+            self._disengaged.set()

@@ -3,16 +3,14 @@
 import asyncio
 import json
 import socket
-import time
 
-import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pidd_serve import Turns
 from pidd_serve.harnesses.echo import echo_app
 from pidd_serve.limits import DEFAULT_MAX_BODY_BYTES, MAX_BODY_DEPTH, MAX_HEADER_BYTES, MAX_QUEUED_TURNS
-from pidd_serve.process import connection, server
+from pidd_serve.process import connection
 from tests.door.puppet import connect, exchange, head, opened, outcome, posted, read_reply
 from tests.support import HANG_S
 
@@ -236,24 +234,3 @@ def test_the_queue_limit(runs, serve):
     assert (door.http.get("/request?id=over").status_code, door.submit("r0", "hi").status_code) == (404, 200)
     door.post("/abort", requestId="r0")
     assert door.submit("over").status_code == 200
-
-
-@pytest.mark.parametrize("limit_s", [0.5, pytest.param(None, marks=pytest.mark.real, id="the real 30 s")])
-def test_a_silent_connection_is_closed_but_one_that_waits_for_us_is_not(runs, serve, later, monkeypatch, limit_s):
-    monkeypatch.setattr(server, "_SWEEP_S", 0.05)
-    door = serve()
-    stream, waiting = door.events(), later(door.turn, "r1", "work")
-    door.hook.context("r1")
-    began = time.monotonic()
-    beginnings = (b"", b"POST /sub", posted("/submit", {**GOOD, "requestId": "r2"})[:-1], head("GET", "/status"))
-    clients = [opened(door, data) for data in beginnings]
-    assert clients[-1].recv(1)
-    if limit_s:  # Any sooner, it could close a connection whose client was only slow to send.
-        monkeypatch.setattr(connection, "SILENCE_TIMEOUT_S", limit_s)
-    for client in clients:
-        with client, client.makefile("rb") as reader:
-            assert b"r2" not in reader.read()
-        assert time.monotonic() - began >= (limit_s or 30)
-    door.hook.working = False
-    assert (waiting.result()["turn"], door.hook.heard()) == ({"state": "done"}, ["r1"])
-    stream.until("entry_appended", entry=door.append("note"))

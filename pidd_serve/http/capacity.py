@@ -1,0 +1,69 @@
+"""What all clients together may hold: memory for their requests, and descriptors while they wait."""
+
+from __future__ import annotations
+
+import resource
+import sys
+
+from pidd_serve.errors import OverloadedError, TooManyWaitersError
+from pidd_serve.limits import MIB, MIN_ALL_BODIES_BYTES, RESERVED_DESCRIPTORS, SMALL_REQUEST_BYTES
+
+
+class MemoryBudget:
+    """A bound on the bytes that many holders have together.
+
+    A holder must leave as much free as it takes. So the largest are refused first, and smaller ones still fit.
+    """
+
+    def __init__(self, limit: int, contents: str) -> None:
+        self._limit, self._contents = limit, contents
+        self._shares: dict[object, int] = {}
+        self._used = 0
+
+    def hold(self, holder: object, size: int, expected: int = 0) -> None:
+        """Set a holder's share. Raises if it has no room to grow to `size`, or to the size that is `expected`."""
+        needed = max(size, expected)
+        if needed <= SMALL_REQUEST_BYTES:
+            return self.release(holder)
+        held = self._shares.get(holder, 0)
+        if needed > held and self._used - held + 2 * needed > self._limit:
+            raise OverloadedError(
+                f"{self._contents} share {self._limit // MIB} MiB of memory, and too little of it is free for this "
+                "request. Send it again in a moment."
+            )
+        self._shares[holder] = size
+        self._used += size - held
+
+    def release(self, holder: object) -> None:
+        self._used -= self._shares.pop(holder, 0)
+
+
+class Capacity:
+    """The limits that the calls of one app share."""
+
+    def __init__(self, max_body: int) -> None:
+        self.max_body = max_body
+        self.bodies = MemoryBudget(max(MIN_ALL_BODIES_BYTES, 4 * int(max_body)), "The bodies of all open requests")
+        self._waiters: set[object] = set()
+
+    def add_waiter(self, call: object) -> None:
+        """Count a call that may stay open for days. Raises if short requests would be left too few connections."""
+        if call not in self._waiters and len(self._waiters) >= (most := _less_reserve(max_connections())):
+            raise TooManyWaitersError(
+                f"{most:,} streams and waiting requests are open, which is all that the limit on open files allows. "
+                "Try again later, submit without wait, or raise that limit (ulimit -n)."
+            )
+        self._waiters.add(call)
+
+    def release(self, call: object) -> None:
+        self.bodies.release(call)
+        self._waiters.discard(call)
+
+
+def max_connections() -> int:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return sys.maxsize if limit == resource.RLIM_INFINITY else _less_reserve(limit)
+
+
+def _less_reserve(descriptors: int) -> int:
+    return descriptors - min(RESERVED_DESCRIPTORS, descriptors // 2)
