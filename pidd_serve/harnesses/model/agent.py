@@ -2,27 +2,36 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from pidd_serve.errors import UsageError
 from pidd_serve.harnesses.commands import need_extra
 from pidd_serve.harnesses.model.catalog import choices
 from pidd_serve.harnesses.model.limits import DEFAULT_MAX_STEPS
-from pidd_serve.harnesses.model.loop import Loop, Setup
+from pidd_serve.harnesses.model.loop import Answer, Loop, Setup
 from pidd_serve.harnesses.model.models import Models
+from pidd_serve.harnesses.model.sub_agent import SubAgentTurn
 from pidd_serve.harnesses.model.toolbox import Toolbox
 from pidd_serve.harnesses.model.user_tool import Tool
-from pidd_serve.protocol.wire import Json
+from pidd_serve.protocol.wire import Content, Json, assistant_message, text_of
 from pidd_serve.run.run import Run
 from pidd_serve.turns.turn import Turn
+
+if TYPE_CHECKING:
+    from pidd_serve.harnesses.model.output import Output
+
+T = TypeVar("T")
 
 
 class ModelAgent:
     """A model-and-tools loop, for `Turns(ModelAgent("PROVIDER:NAME"), replay=True)`.
 
-    `model` may be a list, whose later names are fallbacks. `tools` holds typed functions, sync or async, and any of
-    "files", "bash" and "ask". `settings` are pydantic-ai's `ModelSettings`. The rest are as the command's flags.
+    `model` may be a list, whose later names are fallbacks. `tools` holds typed functions, `Tool`s, and any of
+    "files", "bash" and "ask". By default the built-in and MCP tools ask as the command's do, and a function asks only
+    if its `Tool` says so. With `approve="always"` every function asks too. `output` is the type of the answer.
+    `settings` are pydantic-ai's `ModelSettings`. The rest are as the command's flags.
     A missing extra, key or program raises `UsageError` here. The SDKs are imported by the first model call.
     """
 
@@ -33,16 +42,17 @@ class ModelAgent:
         model: str | Sequence[str],
         *,
         system: str | None = None,
-        tools: Sequence[str | Callable[..., Any]] = (),
+        tools: Sequence[str | Tool | Callable[..., Any]] = (),
         mcp: Sequence[str] = (),
         env: Sequence[str] = (),
-        approve: Literal["always", "never"] = "always",
+        approve: Literal["always", "never"] | None = None,
+        output: Any = None,
         base_url: str | None = None,
         max_steps: int = DEFAULT_MAX_STEPS,
         token_budget: int | None = None,
         settings: Mapping[str, Any] | None = None,
     ) -> None:
-        if approve not in ("always", "never"):
+        if approve not in ("always", "never", None):
             raise UsageError(f"ModelAgent: approve must be 'always' or 'never', not {approve!r}.")
         if not isinstance(system, str | None):
             raise UsageError(f"ModelAgent: system must be a string, not {type(system).__name__}.")
@@ -52,15 +62,31 @@ class ModelAgent:
         models = Models(choices(_listed(model), base_url), dict(settings or {}), token_budget)
         need_extra("--model", "model", "pydantic_ai")
         models.check()
-        toolbox = Toolbox(
-            [each if isinstance(each, str) else Tool(each) for each in _listed(tools)], _listed(mcp), _listed(env)
-        )
+        self._output = _output_for(output)
+        offered = [_as_tool(each, always_ask=approve == "always") for each in _listed(tools)]
+        toolbox = Toolbox(offered, _listed(mcp), _listed(env))
         self.runs_commands, self.child_kinds = toolbox.runs_commands, toolbox.child_kinds
-        self._setup = Setup(models, toolbox, (system or "").strip() or None, approve == "always", max_steps)
+        self._setup = Setup(models, toolbox, (system or "").strip() or None, approve != "never", max_steps)
 
     async def __call__(self, t: Turn) -> Json:
-        """Returns the final message, which `Turns` appends."""
-        return await Loop(t, self._setup).run()
+        """Returns the final message, which `Turns` appends. A typed answer is its `data`, and as JSON its text."""
+        return _final_message(await Loop(t, self._setup, self._output).run())
+
+    @overload
+    async def run(self, t: Turn, name: str, prompt: Content, output: type[T]) -> T: ...
+    @overload
+    async def run(self, t: Turn, name: str, prompt: Content, output: Any = None) -> Any: ...
+    async def run(self, t: Turn, name: str, prompt: Content, output: Any = None) -> Any:
+        """Work on `prompt` as a sub-agent of the turn `t`, with a conversation of its own.
+
+        Returns the answer's text, or a value of the type `output`, which is by default the agent's. As with a step,
+        `name` is used once in a turn, and a replay gets the same answer without calling the model again.
+        """
+        view, wanted = SubAgentTurn(t, name, prompt), self._output if output is None else _output_for(output)
+        answer = await Loop(view, self._setup, wanted, view.journal).run()
+        text = text_of(_final_message(answer)["content"])
+        # A stored answer has no verdict if a deploy has added the type since.
+        return wanted.value(answer.verdict or wanted.read_text(text)) if wanted else text
 
     async def open(self, run: Run) -> None:
         self._setup.toolbox.open(run)
@@ -69,6 +95,32 @@ class ModelAgent:
     async def close(self) -> None:
         await self._setup.toolbox.close()
         await self._setup.models.close()
+
+
+def _as_tool(given: str | Tool | Callable[..., Any], *, always_ask: bool) -> str | Tool:
+    if isinstance(given, str):
+        return given
+    tool = given if isinstance(given, Tool) else Tool(given)
+    return Tool(tool.fn, approve=True, effect=tool.effect) if always_ask else tool
+
+
+def _output_for(type_: Any) -> Output | None:
+    if type_ is None or type_ is str:
+        return None
+    from pidd_serve.harnesses.model.output import Output
+
+    return Output(type_)
+
+
+def _final_message(answer: Answer) -> Json:
+    message, verdict = answer
+    if verdict is None:
+        return message
+    typed = assistant_message(json.dumps(verdict["value"], ensure_ascii=False)) | {"data": verdict["value"]}
+    if any(block["type"] == "toolCall" for block in message["content"]):
+        return typed | {"model": message["model"]}  # The reply with the call has the usage, which must count once.
+    thinking = [block for block in message["content"] if block["type"] == "thinking"]
+    return message | typed | {"content": thinking + typed["content"]}
 
 
 def _listed(value: Any) -> list[Any]:

@@ -13,11 +13,13 @@ from pidd_serve.harnesses.model.limits import (
     MIN_TRANSCRIPT_CHARS,
 )
 from pidd_serve.harnesses.model.models import Models
+from pidd_serve.harnesses.model.sub_agent import PrivateJournal
 from pidd_serve.harnesses.model.summary import summary_prompt
 from pidd_serve.harnesses.model.text import clip
 from pidd_serve.harnesses.model.tools import ToolSpec
 from pidd_serve.harnesses.model.view import Memory, Own, View
 from pidd_serve.protocol.wire import text_of
+from pidd_serve.run.run import Run
 from pidd_serve.turns.turn import Turn
 from pidd_serve.util import logs
 
@@ -25,12 +27,13 @@ _MEMORY: Final = "model.view"
 
 
 class Conversation:
-    def __init__(self, t: Turn, models: Models, system: str | None) -> None:
-        self._t, self._models, self._system = t, models, system
+    def __init__(self, t: Turn, models: Models, system: str | None, journal: Run | PrivateJournal) -> None:
+        """`journal` has the messages, and keeps the memory. A sub-agent has one of its own."""
+        self._t, self._models, self._system, self._journal = t, models, system, journal
         self.own = Own([t.content])
 
     async def reply(self, tools: Sequence[ToolSpec]) -> tuple[str, Reply]:
-        view, too_long = await self._read(Memory(**await self._t.run.recall(_MEMORY) or {}))
+        view, too_long = await self._read(Memory(**await self._journal.recall(_MEMORY) or {}))
         if too_long:
             view = await self._summarise(view, keep=True) or view
         first, summaries = view, 0
@@ -65,7 +68,7 @@ class Conversation:
 
     async def _read(self, memory: Memory) -> tuple[View, bool]:
         """The view, and whether there are more messages than one may hold."""
-        run = self._t.run
+        run = self._journal
         entries = await run.entries(after=memory.upto, limit=MAX_VIEW_MESSAGES + 1, messages=True)
         if too_long := len(entries) > MAX_VIEW_MESSAGES:
             # Turns of ours pass the limit by a little. Only a history that came from elsewhere loses its start.
@@ -99,4 +102,4 @@ class Conversation:
         return None
 
     async def _store(self, memory: Memory) -> None:
-        await self._t.run.remember(_MEMORY, memory._asdict())
+        await self._journal.remember(_MEMORY, memory._asdict())

@@ -22,6 +22,11 @@ MIN_TRANSCRIPT_CHARS: Final = 500
 # What later turns are shown of an input that did not fit.
 LEFT_OUT_CHARS: Final = 500
 
+# A model that has twice been told what is wrong with its answer seldom gets it right later.
+MAX_OUTPUT_TRIES: Final = 3
+# `--max-steps` binds each sub-agent apart, so it does not stop an agent that keeps handing its work to itself.
+MAX_SUB_AGENT_DEPTH: Final = 5
+
 # A few results of this size fit the context of any hosted model.
 MAX_OUTPUT_CHARS: Final = 30_000
 # The tools that the user supplies know better how much is worth returning.

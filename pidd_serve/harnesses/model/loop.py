@@ -1,19 +1,26 @@
-"""One turn: the model replies, its tools run, and so on until it calls none."""
+"""One turn, or one sub-agent: the model replies, its tools run, and so on until it gives its answer."""
 
 from __future__ import annotations
 
 import itertools
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from pidd_serve.errors import EffectInterrupted, StepFailed, TurnFailed
+from pidd_serve.errors import StepFailed, TurnFailed
 from pidd_serve.harnesses.model.conversation import Conversation
-from pidd_serve.harnesses.model.exchange import NATIVE
+from pidd_serve.harnesses.model.exchange import NATIVE, Reply
+from pidd_serve.harnesses.model.limits import MAX_OUTPUT_TRIES
 from pidd_serve.harnesses.model.models import Models
-from pidd_serve.harnesses.model.repair import OUTCOME_UNKNOWN
+from pidd_serve.harnesses.model.repair import user_message
+from pidd_serve.harnesses.model.scoped_turn import full_name
+from pidd_serve.harnesses.model.sub_agent import PrivateJournal
+from pidd_serve.harnesses.model.tool_use import ToolUse
 from pidd_serve.harnesses.model.toolbox import Toolbox
-from pidd_serve.harnesses.model.tools import ToolCall, ToolError, ToolSpec, performer, result
-from pidd_serve.protocol.wire import Json, as_text
+from pidd_serve.harnesses.model.tools import ToolSpec
+from pidd_serve.protocol.wire import Json, text_of
 from pidd_serve.turns.turn import Turn
+
+if TYPE_CHECKING:
+    from pidd_serve.harnesses.model.output import Output
 
 
 class Setup(NamedTuple):
@@ -24,101 +31,102 @@ class Setup(NamedTuple):
     max_steps: int
 
 
+class Answer(NamedTuple):
+    message: Json  # The model's last reply. If it called a tool, it is in the conversation already.
+    verdict: Json | None  # What `Output` made of it, if a type was asked for.
+
+
 class Loop:
-    def __init__(self, t: Turn, setup: Setup) -> None:
-        self._t, self._setup, self._secrets = t, setup, t.secrets
-        self._conversation = Conversation(t, setup.models, setup.system)
+    """Each decision is stored with the reply that led to it, and a replay follows that, whatever the settings are."""
 
-    async def run(self) -> Json:
-        t, own = self._t, self._conversation.own
+    def __init__(self, t: Turn, setup: Setup, output: Output | None, private: PrivateJournal | None = None) -> None:
+        self._t, self._setup, self._output, self._private = t, setup, output, private
+        self._conversation = Conversation(t, setup.models, setup.system, private or t.run)
+        self._tools = ToolUse(t, setup.toolbox, approve=setup.approve)
+
+    async def run(self) -> Answer:
+        t, own, misses = self._t, self._conversation.own, 0
         for number in itertools.count(1):
-            step = await t.step(f"model-{number}", self._call_model)
-            message: Json = step["message"]
-            if not step["plans"]:
+            step = await t.step(f"model-{number}", self._call_model, number)
+            message, plans, verdict = step["message"], step["plans"], step.get("output")
+            fault = verdict and verdict.get("fault")
+            if not plans and not fault:
                 break
+            if self._private:
+                self._private.notes = step.get("notes", {})
             own.entries.add(await t.append_message(f"reply-{number}", message))
-            blocks = (block for block in message["content"] if block["type"] == "toolCall")
-            for index, (block, plan) in enumerate(zip(blocks, step["plans"], strict=True), 1):
-                call = ToolCall(t, block["id"], block["name"], block["arguments"], self._secrets)
-                own.entries.add(await self._use_tool(f"{number}.{index}", call, plan))
-            if number % self._setup.max_steps == 0:
-                await self._stop_until_resumed(number)
+            for index, (block, plan) in enumerate(zip(_calls(message["content"]).values(), plans, strict=True), 1):
+                own.entries.add(await self._tools.carry_out(f"{number}.{index}", block, plan))
+            if verdict and not fault:
+                break
+            if not plans:
+                own.entries.add(await t.append_message(f"retry-{number}", user_message(f"[{fault}]")))
+            if fault and (misses := misses + 1) % MAX_OUTPUT_TRIES == 0:
+                said = f"The model has given {misses} answers that do not fit the output type. The last: {fault}"
+                await self._stop_until_resumed(number, "bad_output", said)
+            elif step.get("atLimit", number % self._setup.max_steps == 0):  # 0.1.0 did not store it.
+                said = f"The turn has made {number} model calls, and --max-steps is {self._setup.max_steps}."
+                await self._stop_until_resumed(number, "max_steps", said)
             own.inputs += [steer.content for steer in await t.steers()]
-        return message
+        return Answer(message, verdict)
 
-    async def _call_model(self) -> Json:
-        """The reply, and a plan for each call in it. A replay follows the plans, whatever the settings are then."""
+    async def _call_model(self, number: int) -> Json:
+        """The reply, and a plan for each call in it."""
         await self._setup.models.check_budget(self._t.run)
-        tools = await self._setup.toolbox.offered(self._t, self._secrets)
+        tools = await self._setup.toolbox.offered(self._t, self._t.secrets)
+        if self._output:
+            final = self._output.tool(taken=tools)
+            tools = tools | {final.name: final}
         model, reply = await self._conversation.reply([*tools.values()])
-        plans = [
-            self._plan(tools, block, reply.unreadable.get(index))
-            for index, block in enumerate(reply.content)
-            if block["type"] == "toolCall"
-        ]
+        plans = {
+            place: await self._tools.plan(f"{number}.{index}", block, tools, reply.unreadable.get(place))
+            for index, (place, block) in enumerate(_calls(reply.content).items(), 1)
+        }
+        verdict = self._output and _judge(self._output, final, reply, plans)
         stop_reason = "length" if reply.cut_short else "toolUse" if plans else "stop"
         message = {"role": "assistant", "content": reply.content, "stopReason": stop_reason, "model": model}
-        extras = {name: value for name, value in (("usage", reply.usage), (NATIVE, reply.native)) if value}
-        return {"message": message | extras, "plans": plans}
+        return {
+            "message": message | _filled({"usage": reply.usage, NATIVE: reply.native}),
+            "plans": [*plans.values()],
+            "atLimit": number % self._setup.max_steps == 0,
+            **_filled({"output": verdict, "notes": self._private and self._private.notes}),
+        }
 
-    def _plan(self, tools: dict[str, ToolSpec], block: Json, fault: str | None) -> Json:
-        tool = tools.get(block["name"])
-        if tool is None:
-            return {"fault": f"There is no tool {block['name']!r}. The tools are: {', '.join(tools) or 'none'}."}
-        if fault := fault or tool.fault_in(block["arguments"]):
-            return {"fault": f"{fault} Nothing was run."}
-        if tool.verb == "ask":
-            return {"verb": "ask", "question": block["arguments"]["question"]}
-        call = ToolCall(self._t, block["id"], block["name"], block["arguments"], self._secrets)
-        return {"verb": tool.verb, "approval": self._setup.approve and tool.guarded(call)}
-
-    async def _use_tool(self, key: str, call: ToolCall, plan: Json) -> int:
-        """Returns the id of the result's entry."""
-        t, fault = self._t, plan.get("fault")
-        question = {"tool": call.name, "toolCallId": call.id, "arguments": call.arguments}
-        if plan.get("approval") and not await t.ask(f"approve-{key}", question, choices=[True, False]):
-            fault = "The user did not allow this call, and it was not run."
-        call.emit("start", args=call.arguments)
-        if fault:
-            outcome = result(call, fault, is_error=True)
-        elif plan["verb"] == "ask":
-            outcome = result(call, as_text(await t.ask(f"ask-{key}", plan["question"])))
-        else:
-            outcome = await self._perform(f"{call.name}-{key}", call, plan["verb"])
-        call.emit("end", isError=outcome["isError"])
-        message = {"role": "toolResult", "toolCallId": call.id, "toolName": call.name, **outcome}
-        return await t.append_message(f"result-{key}", message)
-
-    async def _perform(self, name: str, call: ToolCall, verb: str) -> Json:
-        tool = await self._setup.toolbox.find(self._t, self._secrets, call.name)
-        durably = self._t.effect if verb == "effect" else self._t.step
-        try:
-            outcome: Json = await durably(f"tool-{name}", performer(tool.run if tool and tool.run else _gone), call)
-        except EffectInterrupted:
-            return result(call, OUTCOME_UNKNOWN, is_error=True)
-        except StepFailed as failure:
-            return result(call, f"The tool ran, but its result was lost. {failure.message}", is_error=True)
-        return outcome
-
-    async def _stop_until_resumed(self, number: int) -> None:
+    async def _stop_until_resumed(self, number: int, reason: str, message: str) -> None:
         """A step's failure stands until `/resume` forgets it. So this fails every pass before that, and none after."""
         t = self._t
-        key = f"model.stopped {t.request_id}"
-
-        async def go_on() -> None:
-            if (await t.run.recall(key) or 0) < number:
-                raise RuntimeError("The turn has made as many model calls as it may.")
-
+        key = full_name(t, f"model.stopped {t.request_id}")
         try:
-            await t.step(f"limit-{number}", go_on)
-        except StepFailed:
+            await t.step(f"limit-{number}", _go_on_if_stopped_before, t, key, number)
+        except StepFailed as failure:
             await t.run.remember(key, number)
-            raise TurnFailed(
-                "max_steps",
-                f"The turn has made {number} model calls, and --max-steps is {self._setup.max_steps}. "
-                "Resume it to allow as many again.",
-            ) from None
+            raise TurnFailed(reason, f"{message} Resume it to allow as many again.") from failure
 
 
-async def _gone(call: ToolCall) -> str:
-    raise ToolError(f"The tool {call.name} is no longer offered. Nothing was run.")
+async def _go_on_if_stopped_before(t: Turn, key: str, number: int) -> None:
+    if (await t.run.recall(key) or 0) < number:
+        raise RuntimeError("The turn has made as many model calls as it may.")
+
+
+def _judge(output: Output, final: ToolSpec, reply: Reply, plans: dict[int, Json]) -> Json | None:
+    """The verdict on the answer in a reply, or None if it has none. The plan of an answer that fails is replaced."""
+    if not plans:
+        verdict = output.read_text(text_of(reply.content))
+        return verdict if "value" in verdict else {"fault": f"{verdict['fault']} Call {final.name} with your answer."}
+    verdicts = []
+    for place in (place for place in plans if reply.content[place]["name"] == final.name):
+        if len(plans) > 1:  # It would report on calls that may yet fail or be refused.
+            plans[place] = {"fault": f"Call {final.name} once and alone, after you have read the other results."}
+        verdict = plans[place] if "fault" in plans[place] else output.read_arguments(reply.content[place]["arguments"])
+        plans[place] = verdict if "fault" in verdict else plans[place]
+        verdicts.append(verdict)
+    return verdicts[0] if verdicts else None
+
+
+def _calls(content: list[Json]) -> dict[int, Json]:
+    """The tool calls among some blocks, by their places there."""
+    return {place: block for place, block in enumerate(content) if block["type"] == "toolCall"}
+
+
+def _filled(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value}

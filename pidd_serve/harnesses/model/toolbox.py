@@ -45,8 +45,9 @@ class Toolbox:
                 tools[name] = tool._replace(name=name)
         return tools
 
-    async def find(self, t: Turn, secrets: Secrets, name: str) -> ToolSpec | None:
-        return self._built_in.get(name) or (await self.offered(t, secrets)).get(name)
+    async def local(self, name: str) -> ToolSpec | None:
+        """A built-in tool or a function. It starts no server."""
+        return await self._functions[name].get() if name in self._functions else self._built_in.get(name)
 
     def open(self, run: Run) -> None:
         self._servers.open(run)

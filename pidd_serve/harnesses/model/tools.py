@@ -1,8 +1,7 @@
-"""What a tool is, and how its call becomes a result that is fit to store."""
+"""What a tool is, and the shapes of its call and its result."""
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
@@ -21,6 +20,7 @@ class ToolCall(NamedTuple):
     name: str
     arguments: Json
     secrets: Secrets
+    scope: str = ""  # The name of its step or effect, and the prefix of the names that its function uses.
 
     def emit(self, phase: Literal["start", "update", "end"], **fields: Any) -> None:
         self.t.emit({"type": f"tool_execution_{phase}", "toolCallId": self.id, "toolName": self.name, **fields})
@@ -51,11 +51,15 @@ class ToolSpec(NamedTuple):
     name: str
     description: str
     parameters: Json
-    verb: Literal["step", "effect", "ask"]  # Only a call that changes nothing may be a step, which can run twice.
+    # Only a call that changes nothing may be a step, which can run twice. "turn" is for a function that uses the
+    # verbs itself, and "output" for the tool through which the model gives a typed answer.
+    verb: Literal["step", "effect", "ask", "turn", "output"]
     run: Run | None = None
     # Whether `--approve` applies to a call. It is asked once, after `fault_in`, and its answer is stored.
     guarded: Callable[[ToolCall], bool] = no_call
     own: bool = False  # We wrote it, and it counts on `fault_in` for its arguments.
+    # A function's own check of a call: it raises `ToolError`, or says whether to ask, whatever `--approve` says.
+    review: Callable[[ToolCall], Awaitable[bool]] | None = None
 
     def fault_in(self, arguments: Json) -> str | None:
         """Why a call cannot be made. It is asked before a person is troubled for an approval."""
@@ -95,25 +99,3 @@ def result(call: ToolCall, content: Content, *, is_error: bool = False) -> Json:
             room = max(room - len(block["text"]), 0)
         kept.append(block)
     return {"content": kept, "isError": is_error}
-
-
-def performer(run: Run) -> Callable[[ToolCall], Any]:
-    """`run` as a step's function: async only if it is, and with whatever it raises masked before it is stored."""
-
-    def failed(call: ToolCall, error: BaseException) -> Json:
-        said = error.content if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
-        return result(call, said, is_error=True)
-
-    async def on_loop(call: ToolCall) -> Json:
-        try:
-            return result(call, await run(call))  # type: ignore[misc]
-        except (Exception, SystemExit) as error:
-            return failed(call, error)
-
-    def on_thread(call: ToolCall) -> Json:
-        try:
-            return result(call, run(call))  # type: ignore[arg-type]
-        except (Exception, SystemExit) as error:
-            return failed(call, error)
-
-    return on_loop if inspect.iscoroutinefunction(run) else on_thread
