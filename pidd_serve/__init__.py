@@ -46,7 +46,7 @@ from pidd_serve.errors import (
 if TYPE_CHECKING:
     from pidd_serve.client import DoorClient, TurnStream, UnreachableError
     from pidd_serve.door.hook import App, DoorContext, DoorHook, DoorInput
-    from pidd_serve.harnesses.model import ModelAgent
+    from pidd_serve.harnesses.model import ModelAgent, Tool
     from pidd_serve.host.place import PlaceOutcome, local_place
     from pidd_serve.http.mount import MountedDoor, create_asgi_app
     from pidd_serve.process.serve import serve_run
@@ -99,6 +99,7 @@ __all__ = [
     "StepFailed",
     "TooLargeError",
     "TooManyWaitersError",
+    "Tool",
     "TransientError",
     "Turn",
     "TurnFailed",
@@ -122,7 +123,7 @@ __all__ = [
 
 _MODULES = {
     "client": ("DoorClient", "TurnStream", "UnreachableError"),
-    "harnesses.model": ("ModelAgent",),
+    "harnesses.model": ("ModelAgent", "Tool"),
     "host.place": ("PlaceOutcome", "local_place"),
     "door.hook": ("App", "DoorContext", "DoorHook", "DoorInput"),
     "process.serve": ("serve_run",),
