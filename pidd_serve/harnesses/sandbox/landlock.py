@@ -43,9 +43,9 @@ def version() -> int:
 def gaps(version: int) -> list[str]:
     """What a confined child can still do under this version."""
     closed_since = {
-        "truncate files outside (Linux 6.2)": 3,
-        "signal other processes and use their abstract sockets (Linux 6.12)": SCOPES_SINCE,
-        "connect to Unix sockets outside (Linux 7.1)": UNIX_SOCKETS_SINCE,
+        "truncate files outside (needs Linux 6.2)": 3,
+        "signal other processes and use their abstract sockets (needs Linux 6.12)": SCOPES_SINCE,
+        "connect to Unix sockets outside (needs Linux 7.1)": UNIX_SOCKETS_SINCE,
     }
     return [gap for gap, since in closed_since.items() if version < since]
 

@@ -14,10 +14,11 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Final
 
-from pidd_serve.harnesses.sandbox.paths import entries
+from pidd_serve.harnesses.sandbox.paths import entries, is_within_any
 
 # The parts of an installation, beside its `bin/`.
-_INSTALLED: Final = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share", "ssl", "conf", "pyvenv.cfg")
+_INSTALLED: Final = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg")
+_INSTALLED_FOR_TLS: Final = ("ssl/cert.pem", "ssl/cacert.pem", "ssl/openssl.cnf", "conf/security")  # conda and Java
 _INSTALLED_WITH_GO: Final = ("pkg", "src", "go.env", "VERSION")
 _INTERPRETER: Final = re.compile(r"(python|pypy|node|nodejs|bun|deno|tsx|ruby|perl|php|lua|bash|dash|zsh|sh)[\d.]*")
 _RUNS_ITS_ARGUMENTS: Final = ("exec", "env", "nohup", "nice", "setsid", "time", "command", "then", "else", "do", "{")
@@ -85,9 +86,10 @@ class ProgramNeeds:
         if os.path.basename(real) == "shims" and os.path.dirname(real) != self._home:
             self._add(os.path.dirname(real))  # A version manager, such as pyenv, with the versions that it keeps.
         self._add_installation(real)
+        covered = is_within_any(real, self.readable)
         for entry in entries(real):
             # A link may lead into another installation, as those of pipx and Homebrew do.
-            if entry.is_symlink() or (real not in self.readable and os.access(entry.path, os.X_OK)):
+            if entry.is_symlink() or (not covered and os.access(entry.path, os.X_OK)):
                 self._add_executable(entry.path)
 
     def _add_program(self, name: str) -> None:
@@ -121,7 +123,7 @@ class ProgramNeeds:
             return
         if not (real := self._add(directory)) or (prefix := os.path.dirname(real)) == self._home:
             return
-        parts = [*_INSTALLED, *(_INSTALLED_WITH_GO if os.path.exists(f"{prefix}/go.env") else ())]
+        parts = [*_INSTALLED, *_INSTALLED_FOR_TLS, *(_INSTALLED_WITH_GO if os.path.exists(f"{prefix}/go.env") else ())]
         if prefix == f"{self._home}/.local":
             parts.remove("share")  # That one holds the user's data, keyrings and logins included.
         elif not os.path.isdir(f"{prefix}/lib"):

@@ -5,23 +5,18 @@ from __future__ import annotations
 import functools
 import os
 import re
-import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from threading import get_native_id
 from typing import Final, NamedTuple, TypeVar
 
-from pidd_serve.errors import UsageError
-from pidd_serve.harnesses.sandbox import landlock, programs, seccomp
+from pidd_serve.harnesses.sandbox import landlock, programs
 from pidd_serve.harnesses.sandbox.home import link_allowed
+from pidd_serve.harnesses.sandbox.kernel import Kernel, without_new_privileges
 from pidd_serve.harnesses.sandbox.kinds import ChildKind, confined_kinds
 from pidd_serve.harnesses.sandbox.paths import is_within, is_within_any
 from pidd_serve.harnesses.sandbox.places import Places
-from pidd_serve.harnesses.sandbox.syscalls import drop_capabilities
 from pidd_serve.options import Options
 from pidd_serve.run.layout import Layout
-from pidd_serve.util import system
 
 T = TypeVar("T")
 
@@ -32,12 +27,6 @@ _OFFLINE: Final = re.compile(
     r"|fetch failed",
     re.IGNORECASE,
 )
-
-
-class _Kernel(NamedTuple):
-    landlock_version: int
-    filter: bytes | None
-    gaps: list[str]
 
 
 class _Rules(NamedTuple):
@@ -97,19 +86,11 @@ class Sandbox:
     ) -> T:
         """Call `spawn`, which starts a process for `command`, under the limits of that kind of child."""
         if not self.confines(kind):
-            return _on_a_spare_thread(system.forbid_new_privileges, spawn) if kind == "bash" else spawn()
+            return without_new_privileges(spawn) if kind == "bash" else spawn()
         link_allowed(self._layout.home, [*self._options.allow_read, *self._options.allow_write])
         # What a model has written must never decide what is allowed.
         ruleset = self._ruleset(command[:1] if kind == "bash" else command, env, str(cwd))
-
-        def confine() -> None:
-            system.forbid_new_privileges()
-            drop_capabilities()
-            ruleset.restrict_this_thread()
-            if self._kernel.filter:
-                seccomp.filter_this_thread(self._kernel.filter)
-
-        return _on_a_spare_thread(confine, spawn)
+        return self._kernel.confined(spawn, ruleset, self._places.writable)
 
     def hint(self, output: str) -> str:
         """If a confined child's output tells of a refusal, which flag would allow it. Otherwise empty."""
@@ -126,29 +107,8 @@ class Sandbox:
         return ""
 
     @functools.cached_property
-    def _kernel(self) -> _Kernel:
-        try:
-            version = landlock.version()
-        except OSError as error:
-            raise UsageError(
-                f"Commands cannot be confined, because Landlock is not available here ({error.strerror}). Use Linux "
-                "5.13 or later with Landlock on and its system calls allowed, or give --sandbox off."
-            ) from None
-        gaps, rules = landlock.gaps(version), list(seccomp.BASIC_RULES)
-        if self._options.network == "off":
-            # Where Landlock cannot tell the child's own sockets from a proxy's outside, it gets none.
-            rules.append(seccomp.no_network(unix_sockets=version >= landlock.UNIX_SOCKETS_SINCE))
-        try:
-            program = seccomp.compiled(rules)
-            _on_a_spare_thread(system.forbid_new_privileges, lambda: seccomp.filter_this_thread(program))
-        except OSError as error:
-            if self._options.network == "off":
-                raise UsageError(
-                    f"--network off needs seccomp, which is not available here ({error.strerror}). "
-                    "Allow the seccomp system call, or use --network on."
-                ) from None
-            return _Kernel(version, None, [*gaps, "use the kernel's keyrings and limit other processes (seccomp)"])
-        return _Kernel(version, program, gaps)
+    def _kernel(self) -> Kernel:
+        return Kernel(network=self._options.network == "on")
 
     def _ruleset(self, command: Sequence[str], env: Mapping[str, str], cwd: str) -> landlock.Ruleset:
         key = (*command, cwd, *map(env.get, programs.VARIABLES))
@@ -170,19 +130,3 @@ def _changed_at(directory: str) -> int | None:
         return os.stat(directory).st_ctime_ns
     except OSError:
         return None
-
-
-def _on_a_spare_thread(restrict: Callable[[], object], work: Callable[[], T]) -> T:
-    """Limits stick to the thread that sets them, and pass to what it starts, so that thread ends with its work."""
-
-    def restricted() -> tuple[T, int]:
-        restrict()
-        return work(), get_native_id()
-
-    with ThreadPoolExecutor(1) as pool:
-        result, thread = pool.submit(restricted).result()
-    # The thread shares the child's sandbox, so the child could signal us through it. It outlives its join by a few
-    # microseconds, and the kernel does not announce its end.
-    while system.LINUX and os.path.exists(f"/proc/self/task/{thread}"):
-        time.sleep(0)
-    return result
