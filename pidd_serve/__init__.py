@@ -42,10 +42,13 @@ from pidd_serve.errors import (
     UsageError,
     WaitingError,
 )
+from pidd_serve.util.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from pidd_serve.client import DoorClient, TurnStream, UnreachableError
-    from pidd_serve.door.hook import App, DoorContext, DoorHook, DoorInput
+    from pidd_serve.door.app import App
+    from pidd_serve.door.hook import DoorContext, DoorHook
+    from pidd_serve.door.inputs import DoorInput
     from pidd_serve.harnesses.model import ModelAgent, Tool
     from pidd_serve.host.place import PlaceOutcome, local_place
     from pidd_serve.http.mount import MountedDoor, create_asgi_app
@@ -57,8 +60,6 @@ if TYPE_CHECKING:
     from pidd_serve.turns.hook import Turns
     from pidd_serve.turns.lanes import Lanes
     from pidd_serve.turns.turn import Turn
-
-__version__ = "0.1.0"
 
 __all__ = [
     "App",
@@ -125,7 +126,9 @@ _MODULES = {
     "client": ("DoorClient", "TurnStream", "UnreachableError"),
     "harnesses.model": ("ModelAgent", "Tool"),
     "host.place": ("PlaceOutcome", "local_place"),
-    "door.hook": ("App", "DoorContext", "DoorHook", "DoorInput"),
+    "door.app": ("App",),
+    "door.hook": ("DoorContext", "DoorHook"),
+    "door.inputs": ("DoorInput",),
     "process.serve": ("serve_run",),
     "http.mount": ("MountedDoor", "create_asgi_app"),
     "run.fork": ("fork_run",),

@@ -55,9 +55,11 @@ CHUNK_BYTES: Final = 256 * KIB
 PING_INTERVAL_S: Final = 15.0
 
 DEFAULT_PAGE_ENTRIES: Final = 200
+# Held turns pile up until a person sees to them, and a status must stay quick. It lists the newest.
+MAX_HELD_SHOWN: Final = 100
 
-HALF_ANSWER_SAVE_INTERVAL_S: Final = 1.0
-HALF_ANSWER_UNSAVED_CHARS: Final = 1 * MIB
+PARTIAL_ANSWER_SAVE_INTERVAL_S: Final = 1.0
+PARTIAL_ANSWER_UNSAVED_CHARS: Final = 1 * MIB
 MAX_CONTENT_INDEX: Final = 1000
 
 # The queue waits behind a turn that waits for its retry.

@@ -8,22 +8,23 @@ import tempfile
 import uuid
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any, Final, Self, TypeAlias
-from unittest import mock
+from typing import Any, Final, Self, TypeAlias, cast
 
-from pidd_serve.door.hook import App
-from pidd_serve.door.instance import Door
+from pidd_serve.door.app import App
+from pidd_serve.door.instance import Instance
+from pidd_serve.door.spec import RunSpec
 from pidd_serve.errors import FencedError, UsageError
 from pidd_serve.options import StrPath, checked_options
 from pidd_serve.protocol import wire
 from pidd_serve.protocol.codec import encode_value
+from pidd_serve.protocol.records import Status, Submit
+from pidd_serve.protocol.states import OPEN_STATES
 from pidd_serve.protocol.wire import Content, Json, WhenBusy
 from pidd_serve.run.layout import Layout
-from pidd_serve.run.opening import RunClaim
 from pidd_serve.run.record import read_store
 from pidd_serve.turns.hook import Turns
 from pidd_serve.turns.turn import Turn
-from pidd_serve.util import clock
+from pidd_serve.util.clock import Clock
 
 Servable: TypeAlias = App | Turns | Callable[[Turn], Awaitable[object]]
 
@@ -43,6 +44,7 @@ class TestRun:
 
     def __init__(self, app: Servable, dir: StrPath | None = None, **options: Any) -> None:
         self._app, self._dir, self._options = _as_app(app), dir, checked_options(**options)
+        self._clock = Clock()
         self._cleanup = contextlib.ExitStack()
         self._life: asyncio.Task[None] | None = None
 
@@ -64,7 +66,7 @@ class TestRun:
         if request_id is None:
             request_id = f"turn-{uuid.uuid4().hex[:12]}"
         body = wire.SUBMIT.check({"requestId": request_id, "content": content, "whenBusy": when_busy})
-        await (await self._ready()).admission.submit(body)
+        await (await self._ready()).submit(cast(Submit, body))
         return request_id
 
     async def turn(self, content: Content, request_id: str | None = None) -> Json:
@@ -77,12 +79,12 @@ class TestRun:
         Returns the turn as `GET /request` shows it, with its `requestId`, its open `asks` and its answer's `text`.
         """
         while True:
-            door = await self._ready()
-            status, record = await door.status(), await door.request(request_id)
+            instance = await self._ready()
+            status, record = await instance.status(), await instance.request(request_id)
             turn, current = record["turn"], status.get("turn", {})
-            far_off = "wakeAt" not in current or current["wakeAt"] > clock.now_ms() + _SHORT_WAIT_MS
-            at_rest = current.get("state") == "waiting" and far_off and status == await door.status()
-            if at_rest or turn["state"] not in wire.OPEN_STATES:
+            far_off = "wakeAt" not in current or current["wakeAt"] > self._clock.now_ms() + _SHORT_WAIT_MS
+            at_rest = current.get("state") == "waiting" and far_off and status == await instance.status()
+            if at_rest or turn["state"] not in OPEN_STATES:
                 asks = [ask for ask in status["asks"] if at_rest and ask["requestId"] == request_id]
                 return {"requestId": request_id, **turn, "asks": asks, "text": record.get("answer", {}).get("text")}
             await asyncio.sleep(_POLL_S)
@@ -90,13 +92,13 @@ class TestRun:
     async def answer(self, answer: Any, id: str | None = None) -> Json:
         """Answer an ask, by default the oldest that is open. Returns its turn's `outcome`."""
         encode_value(answer, "The answer")
-        door = await self._ready()
-        status = await door.status()
+        instance = await self._ready()
+        status = await instance.status()
         if id is None and not status["asks"]:
             raise UsageError("No ask is open. Await the turn's outcome first, which returns once it has asked.")
         id = id or status["asks"][0]["id"]
-        await door.answer(id, answer)
-        ask = await door.stage.store.view(lambda reads: reads.ask(id))
+        await instance.answer(id, answer)
+        ask = await instance.view(lambda reads: reads.ask(id))
         assert ask is not None
         return await self.outcome(ask.shown["requestId"])
 
@@ -109,7 +111,7 @@ class TestRun:
         """Returns "aborted" or "idle"."""
         return str((await (await self._ready()).abort(request_id))["result"])
 
-    async def status(self) -> Json:
+    async def status(self) -> Status:
         return await (await self._ready()).status()
 
     def entries(self, kind: str | None = None) -> list[Json]:
@@ -125,37 +127,38 @@ class TestRun:
 
     async def crash(self) -> None:
         """Lose the instance and start the next. As after `kill -9` it stores nothing more, but `finally` blocks run."""
-        (await self._ready()).stage.store._raise_fence("The test crashed the instance")
+        (await self._ready()).context.store.raise_fence("The test crashed the instance")
         with contextlib.suppress(FencedError):
             await self.stop(drain=False)
         await self.start()
 
     def skip(self, seconds: float) -> None:
-        """Move the clock for sleeps and retries. That of every run in this process moves, until the block ends."""
-        now_ms = clock.now_ms
-        self._cleanup.enter_context(mock.patch.object(clock, "now_ms", lambda: now_ms() + int(seconds * 1000)))
+        """Move this run's clock, for sleeps and retries."""
+        self._clock.skip(seconds)
+        if self._instance.serving:
+            self._instance.context.timers.rearm()
 
     async def stop(self, *, drain: bool = True) -> None:
         """Stop the instance as SIGTERM does, or with `drain=False` as two of them do."""
         life, self._life = self._life, None
         if life is not None:
-            self._door.stop("drain")
+            self._instance.stop("drain")
             if not drain:
-                self._door.hurry()
+                self._instance.hurry()
             await life
 
     async def start(self, app: Servable | None = None) -> None:
         """Start the next instance, after `stop`."""
         self._app = self._app if app is None else _as_app(app)
-        hold, self._door = RunClaim(self.dir), Door(self._options)
-        self._life = asyncio.create_task(self._door.serve(hold, self._app, None, lambda: None))
-        await self._door.opened
-        if self._door.failure:
+        self._instance = Instance(RunSpec(str(self.dir), self._options), clock=self._clock)
+        self._life = asyncio.create_task(self._instance.serve(self._app))
+        await self._instance.opened
+        if self._instance.failure:
             await self.stop()
 
-    async def _ready(self) -> Door:
-        await self._door.ready()
-        return self._door
+    async def _ready(self) -> Instance:
+        await self._instance.ready()
+        return self._instance
 
 
 def _as_app(app: Servable) -> App:

@@ -10,7 +10,7 @@ from pidd_serve.cli.flags import INSTANCE_FLAGS, Flag, one_of, settings, switch,
 from pidd_serve.errors import UsageError
 
 if TYPE_CHECKING:
-    from pidd_serve.door.hook import App
+    from pidd_serve.door.app import App
 
 _TOOLS: Final = ("files", "bash", "ask")
 

@@ -94,7 +94,7 @@ def complain(error: PiddError) -> int:
 
 
 def _explain(words: list[str]) -> NoReturn:
-    from pidd_serve import __version__
+    from pidd_serve.util.version import __version__
 
     listing = "".join(f"  {name:<10} {summary}\n" for name, summary in COMMANDS.items())
     parser = Parser("pidd-serve", f"Serve one durable agent run over HTTP.\n\ncommands:\n{listing}", _EPILOG)

@@ -9,8 +9,9 @@ from collections.abc import AsyncGenerator
 from pidd_serve.client.transport import Backoff, ConnectionLost, Transport
 from pidd_serve.errors import UnavailableError
 from pidd_serve.protocol.codec import decode
+from pidd_serve.protocol.states import OPEN_STATES
 from pidd_serve.protocol.turn_filter import data_of, events_of, half_events
-from pidd_serve.protocol.wire import OPEN_STATES, Json
+from pidd_serve.protocol.wire import Json
 
 
 class StreamPosition:

@@ -9,8 +9,9 @@ from typing import Any, Final
 
 from pidd_serve.client.events import StreamPosition, fill
 from pidd_serve.client.transport import Transport, error_of
+from pidd_serve.protocol.states import OPEN_STATES
 from pidd_serve.protocol.turn_filter import TurnScope, data_of, half_events
-from pidd_serve.protocol.wire import OPEN_STATES, Json
+from pidd_serve.protocol.wire import Json
 
 # The reply can overtake the stream. The stream's rest is only for show, so it is not awaited for long.
 _CATCH_UP_S: Final = 1.0

@@ -6,10 +6,9 @@ import asyncio
 from hashlib import blake2b
 from typing import TypeAlias
 
-from pidd_serve.door.context import InstanceContext, stopping_error
-from pidd_serve.door.driver import Driver
-from pidd_serve.door.hook import DoorInput
-from pidd_serve.door.plain import busy_error
+from pidd_serve.door.context import InstanceContext
+from pidd_serve.door.driver import Driver, busy_error
+from pidd_serve.door.inputs import DoorInput
 from pidd_serve.errors import (
     BadValueError,
     FencedError,
@@ -21,25 +20,27 @@ from pidd_serve.errors import (
     WaitingError,
 )
 from pidd_serve.protocol.codec import canonical, encode_value, quote
-from pidd_serve.protocol.wire import OPEN_STATES, Json, text_of
+from pidd_serve.protocol.records import RequestRecord, Submit
+from pidd_serve.protocol.states import OPEN_STATES
+from pidd_serve.protocol.wire import text_of
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Request
 from pidd_serve.store.tx import Tx
 from pidd_serve.util.tasks import reject, resolve
 
 # A reply, the error that stands for one, or a promise of either.
-_Outcome: TypeAlias = "Json | PiddError | asyncio.Future[Json]"
+_Outcome: TypeAlias = "RequestRecord | PiddError | asyncio.Future[RequestRecord]"
 
 
 class Admission:
-    def __init__(self, stage: InstanceContext, driver: Driver) -> None:
-        self._stage, self._driver = stage, driver
+    def __init__(self, context: InstanceContext, driver: Driver) -> None:
+        self._context, self._driver = context, driver
         # For each input, who waits for it: for the status of this record, or with None for its turn's end.
-        self._waiters: dict[int, dict[asyncio.Future[Json], Request | None]] = {}
+        self._waiters: dict[int, dict[asyncio.Future[RequestRecord], Request | None]] = {}
         self._dismissed = False
 
-    async def submit(self, body: Json) -> Json:
-        stage, request_id, wait = self._stage, body["requestId"], body.get("wait", False)
+    async def submit(self, body: Submit) -> RequestRecord:
+        context, request_id, wait = self._context, body["requestId"], body.get("wait", False)
         answers = body.get("answers", True)
         input = DoorInput(request_id, body["content"], body.get("whenBusy", "followUp") if answers else "reject")
         try:
@@ -49,8 +50,8 @@ class Admission:
         digest = blake2b((content if content[0] == '"' else canonical(input.content)).encode(), digest_size=16).digest()
 
         def admit(tx: Tx) -> _Outcome:
-            if stage.stopping:
-                raise stopping_error(stage)
+            if context.stop.reason:
+                raise context.stopping_error()
             known = tx.request(request_id)
             if known and known.taken:
                 return self._repeat(tx, known, digest, wait)
@@ -64,12 +65,12 @@ class Admission:
             return self._wait_for(request, wait)
 
         # Between syncs a duplicate needs no transaction, so not even an outside lock on the store holds it up.
-        known = stage.store.read_now(lambda reads: reads.request(request_id)) if stage.store.between_syncs else None
+        known = context.store.read_now(lambda reads: reads.request(request_id)) if context.store.between_syncs else None
         if known and known.taken:
-            stage.store.confirm()
-            outcome = stage.store.read_now(lambda reads: self._repeat(reads, known, digest, wait))
+            context.store.confirm()
+            outcome = context.store.read_now(lambda reads: self._repeat(reads, known, digest, wait))
         else:
-            outcome = await stage.store.commit(admit)
+            outcome = await context.store.commit(admit)
         if isinstance(outcome, PiddError):
             raise outcome
         if isinstance(outcome, dict):
@@ -79,10 +80,12 @@ class Admission:
             await self._driver.linger()
         return reply
 
-    def record(self, reads: Reads, request: Request) -> Json:
+    def record(self, reads: Reads, request: Request) -> RequestRecord:
         """What `GET /request` shows."""
-        error = _error_of(request)
-        return self._describe(reads, request, with_turn=request.state is not None) | (error.body() if error else {})
+        record = self._describe(reads, request, with_turn=request.state is not None)
+        if error := _error_of(request):
+            record["error"], record["message"] = error.code, error.message
+        return record
 
     def on_commit(self, tx: Tx) -> None:
         for input, request in tx.saved.items() if self._waiters else ():
@@ -96,14 +99,14 @@ class Admission:
     def dismiss_waiters(self, *, all: bool) -> None:
         """Send those who wait for a turn to the next instance. With `all`, those who wait for a status too."""
         self._dismissed = True
-        fence = self._stage.store.fence
+        fence = self._context.store.fence
         for input, waiters in list(self._waiters.items()):
             for future, dispatched in list(waiters.items()):
                 if dispatched is None or all:
                     self._forget(input, future)
                     # Unless its outcome was in a commit that may have landed, the next open can only call it UNKNOWN.
                     lost = fence and dispatched and (dispatched.status in ("ADMITTED", "UNKNOWN") or not fence.in_doubt)
-                    reject(future, _fenced_in_dispatch(fence) if fence and lost else stopping_error(self._stage))
+                    reject(future, _fenced_in_dispatch(fence) if fence and lost else self._context.stopping_error())
 
     def _repeat(self, reads: Reads, known: Request, digest: bytes, wait: bool) -> _Outcome:
         if known.digest != digest:
@@ -116,33 +119,32 @@ class Admission:
 
     def _wait_for(self, request: Request, wait: bool) -> _Outcome:
         if self._dismissed:
-            return stopping_error(self._stage)
-        future: asyncio.Future[Json] = self._stage.loop.create_future()
+            return self._context.stopping_error()
+        future: asyncio.Future[RequestRecord] = self._context.loop.create_future()
         # Clients that hang up and retry must not pile up behind a turn that waits for days.
         others = self._waiters.get(request.input, {})
         self._waiters[request.input] = {other: how for other, how in others.items() if not other.done()}
         self._waiters[request.input][future] = None if wait else request
         return future
 
-    def _forget(self, input: int, future: asyncio.Future[Json]) -> None:
+    def _forget(self, input: int, future: asyncio.Future[RequestRecord]) -> None:
         del self._waiters[input][future]
         if not self._waiters[input]:
             del self._waiters[input]
 
-    def _reply(self, reads: Reads, request: Request, wait: bool) -> Json | PiddError:
+    def _reply(self, reads: Reads, request: Request, wait: bool) -> RequestRecord | PiddError:
         return _error_of(request) or self._describe(reads, request, with_turn=wait)
 
-    def _describe(self, reads: Reads, request: Request, *, with_turn: bool) -> Json:
-        run = self._stage.run
-        reply: Json = {
+    def _describe(self, reads: Reads, request: Request, *, with_turn: bool) -> RequestRecord:
+        run = self._context.run
+        reply: RequestRecord = {
             "run": run.id,
             "generation": run.generation,
             "requestId": request.request_id,
             "status": request.status,
         }
         if with_turn:
-            # A plain hook that was idle as soon as it had taken the input has no turn on record.
-            reply["turn"] = request.shown_turn() if request.state else {"state": "done"}
+            reply["turn"] = request.shown_turn()
             if request.answer is not None and request.state == "done":
                 text = text_of(reads.entry(request.answer)["model"][0]["content"])
                 reply["answer"] = {"entry": request.answer, "text": text}
@@ -169,7 +171,7 @@ def _fenced_in_dispatch(fence: FencedError) -> UnknownOutcomeError:
     return UnknownOutcomeError(f"The hook had the input when its instance was fenced. {fence}", status="UNKNOWN")
 
 
-def _check_not_waiting(reads: Reads, body: Json) -> None:
+def _check_not_waiting(reads: Reads, body: Submit) -> None:
     newest = reads.entries(limit=1, messages=True) if body.get("asks") else []
     message = newest[0]["model"][0] if newest else {}
     asked = message.get("role") == "toolResult" and message.get("toolName") in body["asks"]

@@ -1,21 +1,24 @@
 """The seam between the door and whatever runs its turns.
 
-A plain `DoorHook` gets the driver in `plain.py`. A hook that keeps its turns in the run's own store brings its
-own, through `__door_driver__`, and so takes an input inside the transaction that admits it.
+A plain `DoorHook` gets the driver in `plain.py`. `Turns` keeps its turns in the run's own store, so it brings a
+driver of its own, which takes an input inside the transaction that admits it.
 """
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from pidd_serve.door.hook import AbortResult, DoorInput
+from pidd_serve.door.context import InstanceContext
+from pidd_serve.door.inputs import AbortResult, DoorInput
+from pidd_serve.errors import BusyError
 from pidd_serve.store.rows import Request
 from pidd_serve.store.tx import Tx
 
 
 class Driver(Protocol):
-    """Methods that take a `Tx` run as part of a job."""
+    """Methods that take a `Tx` run as part of a job. When its work ends, it tells the context."""
 
     def recover(self, tx: Tx, turns: list[Request], local_check: str) -> None:
         """Decide what becomes of the turns that earlier instances left open. No user code runs."""
@@ -49,7 +52,7 @@ class Driver(Protocol):
 
     def answer(self, tx: Tx, id: str, answer: Any) -> None: ...
 
-    def resume(self, tx: Tx, request_id: str) -> Request: ...
+    def resume(self, tx: Tx, request_id: str, accept: bool) -> Request: ...
 
     def resting_until(self) -> float | None:
         """If the only work is a wait that needs no process: its deadline in epoch ms, or infinity."""
@@ -62,3 +65,16 @@ class Driver(Protocol):
 
     async def cut(self) -> None:
         """Interrupt what is left, record it, and close the hook. Bounded."""
+
+
+class DriverSource(ABC):
+    """What an `App` may be given in place of a plain hook. It may serve many instances, each with a driver."""
+
+    @abstractmethod
+    def driver(self, context: InstanceContext) -> Driver: ...
+
+
+def busy_error() -> BusyError:
+    return BusyError(
+        "The run is busy. Send the same requestId again later, or use whenBusy: followUp.", status="REJECTED_BUSY"
+    )

@@ -56,12 +56,12 @@ class Reader:
             self.nudge()
         elif self.shortcut:
             form, transport = self.shortcut
-            self._feed._in_step[form][self], self._in_step = transport, True
+            self._feed.in_step[form][self], self._in_step = transport, True
         return self._wakeup
 
     def nudge(self) -> None:
         if self._in_step and self.shortcut:
-            del self._feed._in_step[self.shortcut[0]][self]
+            del self._feed.in_step[self.shortcut[0]][self]
             self._in_step = False
         if self._wakeup is not None:
             resolve(self._wakeup, None)
@@ -95,7 +95,8 @@ class Feed:
         self.run_id: str | None = None  # The open run's request, where it is known.
         self.open_run: str | None = None
         self._ended: str | None = None
-        self._in_step: defaultdict[Form, dict[Reader, asyncio.WriteTransport]] = defaultdict(dict)
+        # The readers that have nothing queued, and whose frames are written straight to their sockets.
+        self.in_step: defaultdict[Form, dict[Reader, asyncio.WriteTransport]] = defaultdict(dict)
 
     def subscribe(self, last_id: int) -> Reader:
         """Call it in a view, so that the reader starts exactly where the snapshot stops."""
@@ -128,7 +129,7 @@ class Feed:
     def _write_at_once(self, frame: Frame) -> list[Reader]:
         """Send a frame to the readers that are in step. Returns those of them that have to queue it instead."""
         behind: list[Reader] = []
-        for form, transports in self._in_step.items():
+        for form, transports in self.in_step.items():
             if not transports or len(frame.events) > CHUNK_BYTES:
                 behind += transports
                 continue

@@ -7,27 +7,25 @@ A turn is open from its `run_start`, or from its acceptance by a hook that is th
 from __future__ import annotations
 
 import asyncio
-import math
 from collections import deque
 from collections.abc import Callable
 from typing import Final
 
 from pidd_serve.door.context import InstanceContext
 from pidd_serve.errors import BadValueError
-from pidd_serve.protocol.wire import END_STATES, REQUEST_ID, Json, TurnState
+from pidd_serve.protocol.states import END_STATES, TurnState
+from pidd_serve.protocol.wire import REQUEST_ID, Json
 from pidd_serve.store.rows import Request
 from pidd_serve.store.tx import Tx
-from pidd_serve.util.tasks import poll_until
+from pidd_serve.util.tasks import caught
 
 # A hook that never emits `run_end` owes one for every turn, so only the latest are remembered.
 _MAX_OWED_ENDS: Final = 256
-# Lets the job that the watcher has posted run before it looks again.
-_WATCH_PAUSE_S: Final = 0.01
 
 
 class PlainTurns:
-    def __init__(self, stage: InstanceContext, busy: Callable[[], bool]) -> None:
-        self._stage, self._busy = stage, busy
+    def __init__(self, context: InstanceContext, busy: Callable[[], bool]) -> None:
+        self._context, self._busy = context, busy
         self._unsettled: dict[str, Request] = {}
         self._open: dict[str, Request] = {}
         self._watcher: asyncio.Task[None] | None = None
@@ -48,11 +46,11 @@ class PlainTurns:
     def expect(self, request: Request) -> None:
         self._unsettled[request.request_id] = request
 
-    def emit(self, event: Json, context: str | None) -> None:
-        """What `ctx.emit` does. `context` is the id of the request that the context came with."""
+    def emit(self, event: Json, caller: str | None) -> None:
+        """What `ctx.emit` does. `caller` is the id of the request that the context came with."""
         type_ = event.get("type") if isinstance(event, dict) else None
         if type_ not in ("run_start", "run_end"):
-            self._stage.post(self._stage.provisional(event), writes=False)
+            self._context.post(self._context.provisional.job_for(event), writes=False)
             return
         named, state = event.get("requestId"), event.get("state")
         if state not in (None, *END_STATES) or not (named is None or REQUEST_ID.accepts(named)):
@@ -61,27 +59,30 @@ class PlainTurns:
                 f"and its requestId {REQUEST_ID.expected}."
             )
         if type_ == "run_start":
-            self._stage.post(lambda tx: self._on_start(tx, named, context))
+            self._context.post(lambda tx: self._on_start(tx, named, caller))
         else:
-            self._stage.post(lambda tx: self._on_end(tx, named, context, state))
+            self._context.post(lambda tx: self._on_end(tx, named, caller, state))
 
     def settled(self, tx: Tx, request: Request) -> None:
         del self._unsettled[request.request_id]
         if request.status != "ACCEPTED":
-            began_in_call = self._stage.feed.open_run and self._owner is None and self._started_at >= request.input
+            began_in_call = self._context.feed.open_run and self._owner is None and self._started_at >= request.input
             if self._owner is request or (began_in_call and request.status == "FAILED"):
                 self._end_run(tx, "failed")
         elif request.state is None and self._busy():
             self._mark_open(tx, request)
-        elif request.state is None and self._stage.run._last_answer > request.input:
+        elif request.state is None and self._context.partial.last_answer > request.input:
             self._mark_ended(tx, request, "done", request.input)
+        elif request.state is None:
+            # It shows as done, but its state stays unset: the hook may yet start a run for it.
+            self._context.store.counters.turns["done"] += 1
 
     def before_abort(self) -> None:
         def mark(tx: Tx) -> None:
             self._aborted, self._run_aborted = set(self._open.values()), True
 
         if self._unsettled or self._busy():
-            self._stage.post(mark, writes=False)
+            self._context.post(mark, writes=False)
 
     def after_abort(self, tx: Tx, aborted: bool) -> None:
         if not self._busy():
@@ -100,40 +101,40 @@ class PlainTurns:
             self._hold_open(tx)
             self._frozen = True
 
-        self._stage.post(record)
+        self._context.post(record)
 
     def close(self, tx: Tx) -> None:
         self._hold_open(tx)  # A call that the stop gave up on may have returned True since.
         self._end_run(tx)
 
-    def _on_start(self, tx: Tx, named: str | None, context: str | None) -> None:
-        feed = self._stage.feed
+    def _on_start(self, tx: Tx, named: str | None, caller: str | None) -> None:
+        feed = self._context.feed
         # A hook that queues inputs may run them all with its first context, so that is only a hint.
-        request = self._known(named or context)
+        request = self._known(named or caller)
         if feed.open_run and (request is None or request is not self._owner):
-            if self._started_by not in (None, context):
+            if self._started_by not in (None, caller):
                 self._owed_ends.append(self._started_by or "")
             self._end_run(tx)
-            request = self._known(named or context)
+            request = self._known(named or caller)
         if request is None and named is None:
             request = self.current()
-        if request is None and (request_id := named or context):
+        if request is None and (request_id := named or caller):
             # The hook took this input while it looked idle, and only now gets to it.
             stored = tx.request(request_id)
             request = stored if stored and stored.status == "ACCEPTED" and stored.state is None else None
-        feed.start_run(tx, named or (request.request_id if request else context))
-        self._started_by, self._started_at, self._run_aborted = context, tx.last_id, False
-        if context in self._owed_ends:
-            self._owed_ends.remove(context or "")
+        feed.start_run(tx, named or (request.request_id if request else caller))
+        self._started_by, self._started_at, self._run_aborted = caller, tx.last_id, False
+        if caller in self._owed_ends:
+            self._owed_ends.remove(caller or "")
         if request is not None and not self._frozen:
             self._owner = request
             self._aborted.discard(request)
             self._mark_open(tx, request)
 
-    def _on_end(self, tx: Tx, named: str | None, context: str | None, state: TurnState | None) -> None:
-        feed = self._stage.feed
-        if context is not None and context in self._owed_ends:
-            self._owed_ends.remove(context)
+    def _on_end(self, tx: Tx, named: str | None, caller: str | None, state: TurnState | None) -> None:
+        feed = self._context.feed
+        if caller is not None and caller in self._owed_ends:
+            self._owed_ends.remove(caller)
             if named is None:
                 return
         request = self._known(named) if named else None
@@ -153,10 +154,10 @@ class PlainTurns:
             self._mark_ended(tx, self._owner, state, self._started_at)
         self._owner, self._run_aborted = None, False
         if state == "done":
-            self._stage.half.drop(tx)
+            self._context.partial.drop(tx)
         else:
-            self._stage.half.cut(tx)
-        self._stage.feed.end_run(tx, state)
+            self._context.partial.cut(tx)
+        self._context.feed.end_run(tx, state)
 
     def _end_all(self, tx: Tx) -> None:
         self._end_run(tx)
@@ -176,29 +177,27 @@ class PlainTurns:
 
     def _mark_open(self, tx: Tx, request: Request) -> None:
         if request.state != "running":
-            request.state = "running"
+            tx.set_state(request, "running", "hook")
             self._open[request.request_id] = request
-            tx.save(request)
         self._start_watching()
 
     def _mark_ended(self, tx: Tx, request: Request, state: TurnState | None, since: int) -> None:
         """The turn's answer is the newest assistant message, if that came after the entry `since`."""
         self._open.pop(request.request_id, None)
-        request.state = state or ("aborted" if request in self._aborted else "done")
+        tx.set_state(request, state or ("aborted" if request in self._aborted else "done"), "hook")
         self._aborted.discard(request)
-        if request.state == "done" and self._stage.run._last_answer > since:
-            request.answer = self._stage.run._last_answer
-        tx.save(request)
+        if request.state == "done" and self._context.partial.last_answer > since:
+            request.answer = self._context.partial.last_answer
 
     def _start_watching(self) -> None:
         if self._watcher is None:
-            self._watcher = self._stage.tasks.start(self._watch())
+            self._watcher = self._context.tasks.start(self._watch())
 
     async def _watch(self) -> None:
         """End the turns of a hook that goes idle without saying so."""
 
         def pending() -> bool:
-            return bool(self._open or self._run_aborted) and not self._frozen and not self._stage.store.fence
+            return bool(self._open or self._run_aborted) and not self._frozen and not self._context.store.closed
 
         def idle() -> bool:
             return not self._unsettled.keys() & self._open.keys() and not self._busy()
@@ -206,13 +205,12 @@ class PlainTurns:
         def end(tx: Tx) -> None:
             if pending() and idle():
                 # Otherwise the run stays open on the streams: its `run_end` may yet come, with a state.
-                if self._run_aborted or not self._stage.feed.open_run:
+                if self._run_aborted or not self._context.feed.open_run:
                     self._end_run(tx)
                 self._end_turns(tx)
 
         while pending():
-            await poll_until(lambda: not pending() or idle(), math.inf)
+            await self._context.changes.until(lambda: not pending() or idle())
             if pending():
-                self._stage.post(end)
-                await asyncio.sleep(_WATCH_PAUSE_S)
+                await caught(self._context.store.commit, end)
         self._watcher = None

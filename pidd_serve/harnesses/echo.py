@@ -1,6 +1,6 @@
 """The harness that runs when no other is named. It is for trying the door out."""
 
-from pidd_serve.door.hook import App
+from pidd_serve.door.app import App
 from pidd_serve.turns.hook import Turns
 from pidd_serve.turns.turn import Turn
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from pidd_serve.access.secrets import PAUSE_S, MaskedStream
-from pidd_serve.door.hook import App
+from pidd_serve.door.app import App
 from pidd_serve.errors import ProcessLost, TurnFailed
 from pidd_serve.harnesses.child import Child
 from pidd_serve.limits import MAX_VALUE_BYTES

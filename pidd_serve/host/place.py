@@ -9,7 +9,7 @@ from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Final, Literal, Self
 
-from pidd_serve.door.hook import App
+from pidd_serve.door.app import App
 from pidd_serve.errors import BadStoreError, FencedError, HeldError, NewerFormatError, PiddError, UsageError
 from pidd_serve.host.launch import Failure, LaunchCommand
 from pidd_serve.host.supervisor import Supervisor

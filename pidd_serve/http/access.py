@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pidd_serve.access.token_files import token_for
-from pidd_serve.door.hook import App
+from pidd_serve.door.app import App
 from pidd_serve.harnesses.sandbox.kinds import confined_kinds
 from pidd_serve.harnesses.sandbox.startup import check_sandbox, child_kinds
 from pidd_serve.http.guard import Guard

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import Final
 
-from pidd_serve.door.instance import Door
+from pidd_serve.door.instance import Instance
 from pidd_serve.errors import FencedError, MethodNotAllowedError, NotFoundError, PiddError, ReleasedError
 from pidd_serve.http.call import Call, HungUp, Message, Receive, Send
 from pidd_serve.http.guard import Guard
@@ -16,14 +16,13 @@ _PREFLIGHT: Final = [(b"access-control-allow-methods", b"GET, POST"), (b"access-
 
 
 class DoorApp:
-    def __init__(self, door: Door, guard: Guard) -> None:
-        self.door, self._guard = door, guard
-        door.tokens = guard.tokens
+    def __init__(self, instance: Instance, guard: Guard) -> None:
+        self.instance, self._guard = instance, guard
         self.active_at = 0.0  # When the last request that counts as activity ended, on the monotonic clock.
         self.scraped = False  # There has been a request that does not count.
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        call = Call(self.door, scope, receive, send)
+        call = Call(self.instance, scope, receive, send)
         path = scope["path"]
         # Servers differ on whether the path of a mounted app still holds its prefix.
         route = ROUTES.get(path.removeprefix(scope.get("root_path", "")) or "/") or ROUTES.get(path)
@@ -45,6 +44,7 @@ class DoorApp:
                 self.active_at = time.monotonic()
             else:
                 self.scraped = True
+                self.instance.changes.notify()
 
     async def _handle(self, call: Call, route: Route | None) -> None:
         headers, method = call.headers, call.scope["method"]
@@ -67,6 +67,6 @@ class DoorApp:
         if not allowed:
             call.reply_headers.append((b"allow", b"POST" if route.method == "POST" else b"GET, HEAD"))
             raise MethodNotAllowedError(f"This route takes {route.method}, not {method}.")
-        if not self.door.serving and not route.public:
-            await self.door.ready()
+        if not self.instance.serving and not route.public:
+            await self.instance.ready()
         return await route.handler(call)

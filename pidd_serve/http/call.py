@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, MutableMapping
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from typing import Any, Final, Protocol, TypeAlias, TypeVar
 from urllib.parse import parse_qs
 
-from pidd_serve.door.instance import Door
+from pidd_serve.door.instance import Instance
 from pidd_serve.errors import BadRequestError, PiddError, TooLargeError
 from pidd_serve.limits import MIB
 from pidd_serve.protocol.codec import encode
-from pidd_serve.protocol.wire import Json
 
 T = TypeVar("T")
 Message: TypeAlias = MutableMapping[str, Any]
@@ -50,10 +49,10 @@ class DirectWriter(Protocol):
 
 
 class Call:
-    __slots__ = ("_receive", "_send", "direct_writer", "door", "headers", "reply_headers", "scope", "started")
+    __slots__ = ("_receive", "_send", "direct_writer", "headers", "instance", "reply_headers", "scope", "started")
 
-    def __init__(self, door: Door, scope: Message, receive: Receive, send: Send) -> None:
-        self.door, self.scope, self._receive, self._send = door, scope, receive, send
+    def __init__(self, instance: Instance, scope: Message, receive: Receive, send: Send) -> None:
+        self.instance, self.scope, self._receive, self._send = instance, scope, receive, send
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.reply_headers: Headers = []
         # Left in the scope, it would make a reference cycle.
@@ -61,7 +60,7 @@ class Call:
         self.started = False
 
     async def body(self) -> bytes:
-        limit = self.door.options.max_body
+        limit = self.instance.options.max_body
         if self.direct_writer and (whole := self.direct_writer.body()) is not None:
             if len(whole) > limit:
                 raise _too_large(limit)
@@ -113,7 +112,7 @@ class Call:
             for watcher in watchers:
                 watcher.cancel()
 
-    async def reply(self, body: Json, status: int = 200) -> None:
+    async def reply(self, body: Mapping[str, Any], status: int = 200) -> None:
         data = (encode(body) + "\n").encode()
         self.started = True
         headers = [_JSON, (b"content-length", b"%d" % len(data)), *self.reply_headers]

@@ -8,10 +8,11 @@ from typing import Final
 
 from starlette.responses import Response
 
-from pidd_serve import __version__
 from pidd_serve.http.call import Call
-from pidd_serve.protocol.wire import END_STATES, OPEN_STATES
+from pidd_serve.protocol.states import END_STATES, OPEN_STATES
 from pidd_serve.store.counters import Histogram
+from pidd_serve.store.reads import Reads
+from pidd_serve.util.version import __version__
 
 _CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
 # These series are there before their first event, or `increase()` would miss that event.
@@ -21,8 +22,8 @@ _LANES: Final = ("server_restart", "transient_failure")
 
 
 async def serve(call: Call) -> None:
-    status, stage = await call.door.status(), call.door.stage
-    counters = stage.store.counters
+    status, context = await call.instance.status(), call.instance.context
+    counters = context.store.counters
     about = _labels(run=status["run"], harness=status["harness"], version=__version__)
     submits = _counts("status", counters.submits, _STATUSES)
     families = [
@@ -31,8 +32,11 @@ async def serve(call: Call) -> None:
         _gauge("busy", "1 while a turn is queued, running or waiting.", int(status["busy"]["kind"] == "busy")),
         _gauge("queue_depth", "Turns that are queued.", status["queued"]),
         _gauge("open_asks", "Asks that wait for an answer.", len(status["asks"])),
-        _gauge("streams", "Open event streams.", len(stage.feed.readers)),
-        _gauge("journal_entries", "Entries in the journal.", stage.store.last_id),
+        _gauge(
+            "held_turns", "Turns that are held until a person resumes them.", await call.instance.view(Reads.held_count)
+        ),
+        _gauge("streams", "Open event streams.", len(context.feed.readers)),
+        _gauge("journal_entries", "Entries in the journal.", context.store.last_id),
         _family("submits_total", "counter", "Submits, by their status or else their error code.", submits),
         _family(
             "turns_total", "counter", "Times that turns entered a state.", _counts("state", counters.turns, _STATES)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 import signal
 from collections.abc import AsyncIterator
 from typing import Any, Final, Self
@@ -11,8 +12,9 @@ from typing import Any, Final, Self
 import anyio
 
 from pidd_serve.access.token_files import token_for
-from pidd_serve.door.hook import App
-from pidd_serve.door.instance import Door
+from pidd_serve.door.app import App
+from pidd_serve.door.instance import Instance
+from pidd_serve.door.spec import RunSpec
 from pidd_serve.errors import PiddError, UsageError
 from pidd_serve.http.access import guard_commands
 from pidd_serve.http.app import DoorApp
@@ -21,7 +23,7 @@ from pidd_serve.http.guard import Guard
 from pidd_serve.options import Options, StrPath, checked_options
 from pidd_serve.run.opening import RunClaim
 from pidd_serve.util import logs
-from pidd_serve.util.tasks import finish_within
+from pidd_serve.util.tasks import Changes, finish_within
 
 _SERVER_CHECK_S: Final = 0.1
 _CLIENT_CLOSED: Final = 499  # What nginx logs for this.
@@ -46,6 +48,7 @@ class MountedDoor:
         self._guard = Guard(token_for(options.token_file), options.allow_origin)
         self._http: DoorApp | None = None
         self._life: asyncio.Task[None] | None = None
+        self._open_requests, self._requests_changed = 0, Changes()
         self._left_by_server = False  # The door was stopped by the end of its server or loop, and not by its owner.
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
@@ -59,11 +62,11 @@ class MountedDoor:
     async def __aenter__(self) -> Self:
         if self._life and self._life.done():
             self._http = None
-        door = self._start().door
-        await asyncio.shield(door.opened)
-        if door.failure:
+        instance = self._start().instance
+        await asyncio.shield(instance.opened)
+        if instance.failure:
             await self.aclose()
-            raise door.failure
+            raise instance.failure
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -78,7 +81,7 @@ class MountedDoor:
         """Drain the run and release it."""
         self._left_by_server = False
         if self._http and self._life and not self._life.done():
-            self._http.door.stop("drain")
+            self._http.instance.stop("drain")
             with anyio.CancelScope(shield=True):
                 await asyncio.wait([self._life])
 
@@ -90,7 +93,12 @@ class MountedDoor:
             replied = True
             await send(message)
 
-        await self._start()(scope, receive, noting)
+        self._open_requests += 1
+        self._requests_changed.notify()
+        try:
+            await self._start()(scope, receive, noting)
+        finally:
+            self._open_requests -= 1
         if not replied:
             # The client has hung up, but Starlette's middleware raises if an app returns with no response.
             with contextlib.suppress(OSError):
@@ -100,34 +108,36 @@ class MountedDoor:
     def _start(self) -> DoorApp:
         # No host would restart a door whose open failed, or whose server has gone, so the next request does.
         ended = self._life is not None and self._life.done()
-        if self._http is None or (ended and (self._http.door.failure or self._left_by_server)):
-            door = Door(self._options)
+        if self._http is None or (ended and (self._http.instance.failure or self._left_by_server)):
+            spec = RunSpec(os.fspath(self._dir), self._options)
             try:
-                hold = RunClaim(self._dir)
-                self._guard = self._guard_for_commands(hold)
-                self._life = asyncio.create_task(self._live(door, hold))
+                claim = RunClaim(self._dir)
+                self._guard = self._guard_for_commands(claim)
             except PiddError as error:
-                door.fail(error)
-                return DoorApp(door, self._guard)
-            self._http, self._left_by_server = DoorApp(door, self._guard), False
+                instance = Instance(spec)
+                instance.fail(error)
+                return DoorApp(instance, self._guard)
+            instance = Instance(spec._replace(tokens=self._guard.tokens), claim)
+            self._life = asyncio.create_task(self._live(instance))
+            self._http, self._left_by_server = DoorApp(instance, self._guard), False
         return self._http
 
-    def _guard_for_commands(self, hold: RunClaim) -> Guard:
+    def _guard_for_commands(self, claim: RunClaim) -> Guard:
         """The server around us may be on TCP, where a harness that runs commands always has a token."""
         try:
             guard, token_file = guard_commands(self._guard, self._dir, self._app, self._options, shared=True)
         except UsageError:
-            hold.abandon()
+            claim.abandon()
             raise
         if token_file != self._options.token_file:
             note = "this harness runs commands, so send the file's token as 'Authorization: Bearer TOKEN'"
             logs.info("token required", file=token_file, note=note)
         return guard
 
-    async def _live(self, door: Door, hold: RunClaim) -> None:
-        watcher = asyncio.create_task(self._stop_with_server(door))
+    async def _live(self, instance: Instance) -> None:
+        watcher = asyncio.create_task(self._stop_with_server(instance))
         try:
-            await door.serve(hold, self._app, None, lambda: None)
+            await instance.serve(self._app)
         except asyncio.CancelledError:
             self._left_by_server = True  # Starlette's TestClient, for one, gives each request a loop of its own.
             raise
@@ -136,13 +146,15 @@ class MountedDoor:
         finally:
             watcher.cancel()
 
-    async def _stop_with_server(self, door: Door) -> None:
+    async def _stop_with_server(self, instance: Instance) -> None:
         """uvicorn ends the lifespan only once every request has, and one with `wait: true` may last for days."""
-        while not await finish_within(_SERVER_CHECK_S, [door.stop_asked]):
+        while await self._requests_changed.until(lambda: self._open_requests):
+            if await finish_within(_SERVER_CHECK_S, [instance.stop_asked]):
+                return
             # ASGI has no notice of a shutdown's start, but uvicorn's signal handler is a method of its server.
             if getattr(getattr(signal.getsignal(signal.SIGTERM), "__self__", None), "should_exit", False):
                 self._left_by_server = True
-                door.stop("drain")
+                instance.stop("drain")
 
     async def _run_lifespan(self, receive: Receive, send: Send) -> None:
         await receive()

@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Awaitable, Callable
-from typing import Final, NamedTuple, TypeAlias
+from typing import Final, NamedTuple, TypeAlias, cast
 
-from pidd_serve.errors import BadRequestError, PiddError
+from pidd_serve.errors import BadRequestError
 from pidd_serve.http.call import Call
 from pidd_serve.protocol import wire
+from pidd_serve.protocol.records import RequestRecord, Submit
 
 Handler: TypeAlias = Callable[[Call], Awaitable[None]]
 
@@ -22,42 +23,34 @@ class Route(NamedTuple):
 
 
 async def submit(call: Call) -> None:
-    body = wire.SUBMIT.parse(await call.body())
-    if not call.door.serving:
-        await call.door.ready(new_work=True)
-    reply = await counted_submit(call, body)
+    body = cast(Submit, wire.SUBMIT.parse(await call.body()))
+    if not call.instance.serving:
+        await call.instance.ready(new_work=True)
+    reply = await submitted(call, body)
     await call.reply(reply, 202 if reply["status"] == "ADMITTED" else 200)
 
 
-async def counted_submit(call: Call, body: wire.Json) -> wire.Json:
-    """Submit a checked body, and count its outcome for `/metrics`."""
-    door = call.door
-    submits = door.stage.store.counters.submits
-    try:
-        work = door.admission.submit(body)
-        reply = await (call.unless_hung_up(work) if body.get("wait") else work)
-    except PiddError as error:
-        submits[error.status if error.status and error.code != "MISMATCH" else error.code] += 1
-        raise
-    submits[reply["status"]] += 1
-    return reply
+def submitted(call: Call, body: Submit) -> Awaitable[RequestRecord]:
+    """Submit a checked body. A wait for the turn's end lasts no longer than the client does."""
+    work = call.instance.submit(body)
+    return call.unless_hung_up(work) if body.get("wait") else work
 
 
 async def abort(call: Call) -> None:
-    await call.reply(await call.door.abort(wire.ABORT.parse(await call.body()).get("requestId")))
+    await call.reply(await call.instance.abort(wire.ABORT.parse(await call.body()).get("requestId")))
 
 
 async def answer(call: Call) -> None:
     body = wire.ANSWER.parse(await call.body())
-    await call.reply(await call.door.answer(body["id"], body["answer"]))
+    await call.reply(await call.instance.answer(body["id"], body["answer"]))
 
 
 async def resume(call: Call) -> None:
-    await call.reply(await call.door.resume(wire.RESUME.parse(await call.body())["requestId"]))
+    await call.reply(await call.instance.resume(wire.RESUME.parse(await call.body())["requestId"]))
 
 
 async def status(call: Call) -> None:
-    await call.reply(await call.door.status())
+    await call.reply(await call.instance.status())
 
 
 async def request(call: Call) -> None:
@@ -65,7 +58,7 @@ async def request(call: Call) -> None:
     request_id = (call.query("id") or "").replace(" ", "+")
     if not wire.REQUEST_ID.accepts(request_id):
         raise BadRequestError(f"id must be {wire.REQUEST_ID.expected}: GET /request?id=REQUEST_ID.")
-    await call.reply(await call.door.request(request_id))
+    await call.reply(await call.instance.request(request_id))
 
 
 def lazy(module: str, name: str) -> Handler:

@@ -12,7 +12,7 @@ from sse_starlette import EventSourceResponse
 from starlette.responses import StreamingResponse
 
 from pidd_serve.door.feed import Frame, Reader
-from pidd_serve.door.instance import Door
+from pidd_serve.door.instance import Instance
 from pidd_serve.door.views import Snapshot
 from pidd_serve.errors import BadRequestError, FencedError, ReleasedError
 from pidd_serve.http.call import Call, whole_number
@@ -28,10 +28,12 @@ async def entries(call: Call) -> None:
     if limit == 0:
         raise BadRequestError("limit must be 1 or more.")
     limit = limit or DEFAULT_PAGE_ENTRIES
-    upto = call.door.stage.store.last_id if before is None else min(call.door.stage.store.last_id, before - 1)
+    upto = (
+        call.instance.context.store.last_id if before is None else min(call.instance.context.store.last_id, before - 1)
+    )
     after, upto = (max(upto - limit, 0), upto) if after is None else (after, min(upto, after + limit))
     # The first page is read before the reply starts, so that a short reply is whole or is an error.
-    chunks = _journal(call.door, b'{"entries":[', after, upto, b"]}\n")
+    chunks = _journal(call.instance, b'{"entries":[', after, upto, b"]}\n")
     await call.respond(StreamingResponse(_prefixed(await anext(chunks), chunks), media_type="application/json"))
 
 
@@ -42,7 +44,7 @@ async def events(call: Call) -> None:
     with_ids = tail is not None or after is not None
     if with_ids and (last_seen := call.headers.get(b"last-event-id")):
         after = whole_number("Last-Event-ID", last_seen.decode("latin-1"))
-    snapshot = await call.door.snapshot(tail, after)
+    snapshot = await call.instance.snapshot(tail, after)
     await send_events(call, snapshot.reader, _event_stream(call, snapshot, _Form(with_ids)))
 
 
@@ -121,14 +123,14 @@ async def _event_stream(call: Call, snapshot: Snapshot, form: _Form) -> AsyncIte
 
     head = form.head(b"snapshot", snapshot.upto) + b'{"type":"snapshot","entries":['
     tail = f"],{encode(snapshot.fields)[1:]}\n\n".encode()
-    snapshot.fields.clear()  # It may hold a long half answer, and the stream may last for days.
+    snapshot.fields.clear()  # It may hold a long partial answer, and the stream may last for days.
     try:
-        async for chunk in _journal(call.door, head, snapshot.after, snapshot.upto, tail):
+        async for chunk in _journal(call.instance, head, snapshot.after, snapshot.upto, tail):
             yield chunk
     except _StoreGone as gone:
         # A frame's last id is the one that counts, so a client that resumes misses nothing.
         yield b'%s],"incomplete":true%s%s\n' % (gone.unsent, tail[1:-1], form.id_line(gone.after))
-        yield _end_frame("fenced" if call.door.stage.store.fence else "released")
+        yield _end_frame("fenced" if call.instance.context.store.fence else "released")
         return
     del tail
     async with contextlib.aclosing(cast(Any, frames(snapshot.reader))) as batches:
@@ -159,11 +161,11 @@ class _StoreGone(ReleasedError):
         self.unsent, self.after = unsent, after
 
 
-async def _journal(door: Door, head: bytes, after: int, upto: int, tail: bytes) -> AsyncIterator[bytes]:
+async def _journal(instance: Instance, head: bytes, after: int, upto: int, tail: bytes) -> AsyncIterator[bytes]:
     """The entries between two ids, as the items of a JSON array that `head` opens and `tail` closes."""
     while after < upto:
         try:
-            page, after = await door.page(after, upto)
+            page, after = await instance.page(after, upto)
         except (FencedError, ReleasedError) as error:
             raise _StoreGone(error.message, head.removesuffix(b","), after) from None
         head += b",".join(page)

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Final
 
-from pidd_serve.door.hook import App
+from pidd_serve.door.app import App
 from pidd_serve.errors import AppError, UsageError
 from pidd_serve.process.supervisor_link import DEATHS_BEFORE_REFUSING, how_it_ended
 from pidd_serve.protocol.codec import describe

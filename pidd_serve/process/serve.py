@@ -8,8 +8,9 @@ import os
 from typing import Any, Final
 
 from pidd_serve.access.token_files import token_for
-from pidd_serve.door.hook import App
-from pidd_serve.door.instance import Door
+from pidd_serve.door.app import App
+from pidd_serve.door.instance import Instance
+from pidd_serve.door.spec import RunSpec
 from pidd_serve.errors import PiddError, UsageError
 from pidd_serve.http.access import guard_commands
 from pidd_serve.http.app import DoorApp
@@ -54,15 +55,17 @@ async def serve_run(dir: StrPath, app: App | None = None, **options: Any) -> Non
 
 
 async def serve(dir: StrPath, app: App, options: Options, inheritance: Inheritance) -> None:
-    door = Door(options)
-    link = inheritance.listener.link if inheritance.listener else None
-    with stop_on_signals(door, link):
-        try:
-            hold, listener, guard, token_file = _take_up(dir, app, options, inheritance.listener)
-        except PiddError as error:
-            await refuse_waiting(inheritance.listener, error, options)
-            raise
-        http = DoorApp(door, guard)
+    try:
+        claim, listener, guard, token_file = _take_up(dir, app, options, inheritance.listener)
+    except PiddError as error:
+        await refuse_waiting(inheritance.listener, error, options)
+        raise
+    instance, link = (
+        Instance(RunSpec(os.fspath(dir), options, guard.tokens, str(listener.address)), claim),
+        listener.link,
+    )
+    with stop_on_signals(instance, link):
+        http = DoorApp(instance, guard)
         server = Server(listener, http)
 
         def on_ready() -> None:
@@ -70,30 +73,30 @@ async def serve(dir: StrPath, app: App, options: Options, inheritance: Inheritan
             system.notify_host(inheritance.notify_socket, "READY=1")
             if link:
                 link.report(opened=True)
-            _announce(door, listener.address, token_file)
+            _announce(instance, listener.address, token_file)
             settings = options.park_idle, options.park_threshold
             periods = [park_seconds(setting, inherited=listener.inherited) for setting in settings]
             if periods != [None, None]:
-                door.stage.tasks.start(park_when_due(http, server, *periods))
+                instance.context.tasks.start(park_when_due(http, server, *periods))
 
         def on_stop(_: object) -> None:
             # Connections are left in the queue only if there will be an instance to take them.
-            if listener.inherited and not door.failure and not (link and link.closing):
+            if listener.inherited and not instance.failure and not (link and link.closing):
                 server.stop_accepting()
-            if door.stop_asked.result() == "drain":
+            if instance.stop_asked.result() == "drain":
                 system.notify_host(inheritance.notify_socket, f"EXTEND_TIMEOUT_USEC={kill_after_s(options) * 1e6:.0f}")
 
-        door.stop_asked.add_done_callback(on_stop)
+        instance.stop_asked.add_done_callback(on_stop)
         try:
-            await door.serve(hold, app, str(listener.address), on_ready)
+            await instance.serve(app, on_ready)
         except PiddError as error:
             _report_failure(listener, error)
             raise
         finally:
-            if door.failure:
+            if instance.failure:
                 server.accept_waiting(_WHOLE_QUEUE)
             await server.close()
-    reason = door.stop_asked.result()
+    reason = instance.stop_asked.result()
     logs.info("stopped", reason=reason)
     if link:
         link.report(stopped=reason)
@@ -114,15 +117,15 @@ async def refuse_waiting(listener: Listener | None, error: PiddError, options: O
     if listener is None:
         return
     _report_failure(listener, error)
-    door = Door(options)
-    door.fail(error)
+    instance = Instance(RunSpec("", options))
+    instance.fail(error)
     try:
         guard = Guard(token_for(options.token_file), options.allow_origin)
     except UsageError as unguarded:
         # Anybody may be asking now, so they hear of this fault alone.
         guard = Guard(None, ())
-        door.fail(unguarded)
-    server = Server(listener, DoorApp(door, guard))
+        instance.fail(unguarded)
+    server = Server(listener, DoorApp(instance, guard))
     server.accept_waiting(_WHOLE_QUEUE)
     await server.close()
 
@@ -140,15 +143,15 @@ def _take_up(
     token = token_for(options.token_file)
     address.check_private(token)
     guard = Guard(token, options.allow_origin)
-    hold = RunClaim(dir)
+    claim = RunClaim(dir)
     try:
         guard, token_file = guard_commands(guard, dir, app, options, shared=not address.is_file)
         listener = inherited or Listener.bind(address)
         listener.address.check_private(token)  # A name may resolve to anything.
     except PiddError:
-        hold.abandon()
+        claim.abandon()
         raise
-    return hold, listener, guard, token_file
+    return claim, listener, guard, token_file
 
 
 def _point_to_token(layout: Layout, token_file: StrPath | None) -> None:
@@ -164,8 +167,8 @@ def _point_to_token(layout: Layout, token_file: StrPath | None) -> None:
             pointer.symlink_to(target)
 
 
-def _announce(door: Door, address: Address, token_file: StrPath | None) -> None:
-    run, harness = door.stage.run, door.stage.harness
+def _announce(instance: Instance, address: Address, token_file: StrPath | None) -> None:
+    run, harness = instance.context.run, instance.context.harness
     hello = {"requestId": f"hello-{run.generation}", "content": "hello", "wait": True}
     command = curl_command(str(address), token_file, "submit", hello)
     note = {"note": "no harness was named, so this one only echoes"} if harness == "echo" else {}

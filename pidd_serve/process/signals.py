@@ -17,7 +17,7 @@ from pidd_serve.process.supervisor_link import HURRY, SupervisorLink
 from pidd_serve.util import logs
 
 if TYPE_CHECKING:
-    from pidd_serve.door.instance import Door
+    from pidd_serve.door.instance import Instance
 
 _STOP_SIGNALS: Final = (signal.SIGTERM, signal.SIGINT)
 # Left to their default, these would end the process and not its children. `nohup`, or an app's handler, stands.
@@ -44,15 +44,15 @@ def kill_after_s(options: Options) -> float:
 class _Served:
     """A door that stops on signals, and the pipe to its watchdog."""
 
-    def __init__(self, door: Door) -> None:
-        self.door, self.signals = door, 0
+    def __init__(self, instance: Instance) -> None:
+        self.instance, self.signals = instance, 0
         self.reading, self.writing = os.pipe()
         os.set_blocking(self.writing, False)
 
     def hear_signal(self) -> None:
-        door = self.door
+        instance = self.instance
         self.signals += 1
-        door.opened.get_loop().call_soon_threadsafe(door.hurry if self.signals > 1 else lambda: door.stop("drain"))
+        instance.loop.call_soon_threadsafe(instance.hurry if self.signals > 1 else lambda: instance.stop("drain"))
         self.tell_watchdog(_HURRY if self.signals > 1 else _STOPPING)
 
     def tell_watchdog(self, news: bytes) -> None:
@@ -98,7 +98,7 @@ class _Process:
             return signal.raise_signal(number)
         if self.served and not self._timing:
             self._timing = True
-            _watch_from_main_thread(max(stop_bound_s(each.door.options) for each in self.served))
+            _watch_from_main_thread(max(stop_bound_s(each.instance.options) for each in self.served))
         for served in self.served:
             served.hear_signal()
 
@@ -107,17 +107,17 @@ _process: Final = _Process()
 
 
 @contextlib.contextmanager
-def stop_on_signals(door: Door, link: SupervisorLink | None) -> Iterator[None]:
+def stop_on_signals(instance: Instance, link: SupervisorLink | None) -> Iterator[None]:
     """Drain on a signal, and stop waiting on a second. Off the main thread, signals are not ours to handle."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    served = _Served(door)
+    served = _Served(instance)
     _process.add(served)
-    arguments = door, served.reading, _process.loop_fd, link
+    arguments = instance, served.reading, _process.loop_fd, link
     watchdog = threading.Thread(target=_watch, args=arguments, name="pidd-watchdog", daemon=True)
     watchdog.start()
-    door.stop_asked.add_done_callback(lambda _: served.tell_watchdog(_STOPPING))
+    instance.stop_asked.add_done_callback(lambda _: served.tell_watchdog(_STOPPING))
     try:
         yield
     finally:
@@ -128,8 +128,8 @@ def stop_on_signals(door: Door, link: SupervisorLink | None) -> Iterator[None]:
         os.close(served.writing)
 
 
-def _watch(door: Door, news: int, loop_fd: int, link: SupervisorLink | None) -> None:
-    loop, bound = door.opened.get_loop(), stop_bound_s(door.options)
+def _watch(instance: Instance, news: int, loop_fd: int, link: SupervisorLink | None) -> None:
+    loop, bound = instance.loop, stop_bound_s(instance.options)
     deadline, signals = float("inf"), 0
     pipe = select.poll()
     pipe.register(news, select.POLLIN)
@@ -141,7 +141,7 @@ def _watch(door: Door, news: int, loop_fd: int, link: SupervisorLink | None) -> 
         if link and link.socket.fileno() in ready:
             if not (order := link.read_order()):
                 pipe.unregister(link.socket)
-            loop.call_soon_threadsafe(door.hurry if order == HURRY else lambda: door.stop("drain"))
+            loop.call_soon_threadsafe(instance.hurry if order == HURRY else lambda: instance.stop("drain"))
             heard += _HURRY if order == HURRY else _STOPPING
         for byte in heard:
             item = bytes([byte])
@@ -149,7 +149,7 @@ def _watch(door: Door, news: int, loop_fd: int, link: SupervisorLink | None) -> 
                 return
             signals += byte in _STOP_SIGNALS
             if item == _HURRY or signals > 1:
-                deadline = min(deadline, time.monotonic() + bound - door.options.drain_timeout)
+                deadline = min(deadline, time.monotonic() + bound - instance.options.drain_timeout)
             elif item == _STOPPING or signals:
                 deadline = min(deadline, time.monotonic() + bound)
             if byte < _STOPPING[0] and loop_fd >= 0:
@@ -173,9 +173,8 @@ def _watch_from_main_thread(bound_s: float) -> None:
 
 def _give_up() -> None:
     _giving_up.acquire()  # Never released: whichever watcher comes second waits for the exit.
-    for hold in [served.door.hold for served in _process.served]:
-        if hold and hold.children:
-            hold.children.close()
+    for served in list(_process.served):
+        served.instance.kill_children()
     logs.error(
         "The stop overran --drain-timeout and --abort-timeout, so this instance gave up. Code that blocks the "
         "event loop is the usual cause: move it into a step or a thread. Start the run again."

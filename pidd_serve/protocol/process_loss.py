@@ -24,8 +24,8 @@ def observed(local_check: str, *, replaced: bool, uptime_ms: int, output_age_ms:
     }
 
 
-def validated(turn: dict[str, Any]) -> dict[str, Any]:
-    """A turn's fields, less whatever its diagnostic may not hold."""
+def validated(turn: Any) -> Any:
+    """A turn's fields as they were decoded, less whatever its diagnostic may not hold."""
     if "processLoss" not in turn:
         return turn
     loss = turn["processLoss"]

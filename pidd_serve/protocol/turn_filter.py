@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from pidd_serve.protocol.wire import CONTENT, END_STATES, OPEN_STATES, Json, as_text, text_of
+from pidd_serve.protocol.states import END_STATES, OPEN_STATES
+from pidd_serve.protocol.wire import CONTENT, Json, as_text, text_of
 
 
 def events_of(entry: Json) -> list[Json]:

@@ -14,11 +14,7 @@ from pidd_serve.protocol.codec import decode_body, encode_value
 Json: TypeAlias = dict[str, Any]
 Content: TypeAlias = str | list[Json]
 WhenBusy: TypeAlias = Literal["followUp", "steer", "reject"]
-TurnState: TypeAlias = Literal["queued", "running", "waiting", "done", "failed", "aborted", "held"]
 
-OPEN_STATES: Final = frozenset({"queued", "running", "waiting"})
-FINAL_STATES: Final = frozenset({"done", "aborted"})  # The ends that cannot be resumed.
-END_STATES: Final = ("done", "failed", "aborted", "held")
 RUN_STATUSES: Final = ("running", "sleeping", "paused", "done", "failed")
 WHEN_BUSY: Final = ("followUp", "steer", "reject")
 MESSAGE_KINDS: Final = {"user": "pi.user", "assistant": "pi.assistant", "toolResult": "pi.tool-result"}

@@ -75,12 +75,14 @@ def _is_taken(path: Path) -> bool:
 
 
 def _disarm(tx: Tx) -> None:
-    half = PartialAnswer()
-    half.restore(tx)
-    half.cut(tx)
+    partial = PartialAnswer()
+    partial.restore(tx)
+    partial.cut(tx)
     for turn in tx.settle_leftovers():
         tx.end_turn(turn, "aborted")
-    tx.update_run(name=None, generation=0, status="sleeping", detail=None, holder=None, address=None, wake_at=None)
+    tx.update_run(name=None, generation=0, status="sleeping", detail=None, holder=None, address=None)
+    for key in tx.timers():
+        tx.set_timer(key, None)
 
 
 def _copy_file(source: str, target: str) -> None:

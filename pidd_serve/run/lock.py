@@ -44,9 +44,9 @@ class DirectoryLock:
         # Closing is not enough while a child that is just being started still has a copy of the descriptor.
         for fd in reversed(self._fds):
             fcntl.flock(fd, fcntl.LOCK_UN)
-        self._close()
+        self.close_descriptors()
 
-    def _close(self) -> None:
+    def close_descriptors(self) -> None:
         _held.discard(self)
         while self._fds:
             os.close(self._fds.pop())
@@ -74,7 +74,7 @@ def _make_directories(path: Path, mode: int) -> None:
 def _drop_in_child() -> None:
     """A forked child shares our locks, and would keep them after we die."""
     for claim in list(_held):
-        claim._close()
+        claim.close_descriptors()
 
 
 os.register_at_fork(after_in_child=_drop_in_child)

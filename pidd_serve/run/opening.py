@@ -18,26 +18,30 @@ from pidd_serve.run.layout import Layout
 from pidd_serve.run.lock import DirectoryLock
 from pidd_serve.run.record import this_holder
 from pidd_serve.run.run import Run
+from pidd_serve.run.state import OpenRun
 from pidd_serve.store import outside, schema
 from pidd_serve.store.rows import Request
 from pidd_serve.store.tx import Tx
 from pidd_serve.store.writer import Store
+from pidd_serve.util.clock import Clock
 
 RunCallback: TypeAlias = Callable[[Run], Awaitable[object]]
 
 
 class RunClaim:
-    """One process's hold on a run, from the claim to the release."""
+    """One process's claim on a run, from locking its directory to releasing it."""
 
     def __init__(self, dir: StrPath) -> None:
         self._layout = Layout(dir)
-        self._claim = DirectoryLock(self._layout)
+        self._lock = DirectoryLock(self._layout)
         self._store: Store | None = None
         self._entered = False
         self.children: Children | None = None
         self.local_check = "not_checked"  # What was seen of the last instance's children, before they were killed.
 
-    async def prepare(self, seed: RunCallback | None, id: str | None = None, from_dir: StrPath | None = None) -> Run:
+    async def prepare(
+        self, seed: RunCallback | None, id: str | None, from_dir: StrPath | None, clock: Clock
+    ) -> OpenRun:
         """Create the run if it is new, clear up after its last instance, and connect to its store."""
         layout = self._layout
         with _writing_to(layout):
@@ -48,22 +52,21 @@ class RunClaim:
                 # SQLite would open it for reading, and leave a read-only log that outlasts the remedy.
                 if not os.access(layout.store, os.W_OK):
                     raise PermissionError(f"{layout.store} is read-only for this user")
-                self._claim.lock_owner_file()
+                self._lock.lock_owner_file()
                 layout.work.mkdir(exist_ok=True)
                 layout.tmp.mkdir(exist_ok=True)
             else:
-                await self._create(children, seed, id, from_dir)
+                await self._create(children, seed, id, from_dir, clock)
             layout.creating.unlink(missing_ok=True)
-        store = self._store = await Store.open(layout.store, layout.lock)
+        store = self._store = await Store.open(layout.store, layout.lock, clock)
         self._name = id or store.read_now(lambda reads: reads.run().name)
-        self._run = Run(layout, store, children, self._name or layout.dir.name, store.generation + 1)
+        self._run = OpenRun(layout, store, children, self._name or layout.dir.name, store.generation + 1)
         return self._run
 
     def enter(self, tx: Tx, address: str | None = None) -> list[Request]:
         """The job that begins the generation. Returns the turns that earlier ones left open."""
         run, before = self._run, tx.run()
-        run.wake_at = before.wake_at
-        run._store.generation = run.generation
+        run.store.generation = run.generation
         self._entered = True
         tx.update_run(
             name=self._name,
@@ -76,9 +79,9 @@ class RunClaim:
 
     def abandon(self) -> None:
         """Let go of a run that was claimed and never prepared."""
-        self._claim.release()
+        self._lock.release()
 
-    async def release(self, *, keep_claim: bool = False) -> None:
+    async def release(self, *, keep_lock: bool = False) -> None:
         """Record the release, if that can still be done, and let go. Safe at any stage, and more than once."""
         store, self._store = self._store, None
         try:
@@ -91,21 +94,21 @@ class RunClaim:
         finally:
             if store:
                 await store.close()
-            if not keep_claim:
-                self._claim.release()
+            if not keep_lock:
+                self._lock.release()
 
     async def _create(
-        self, children: Children, seed: RunCallback | None, id: str | None, from_dir: StrPath | None
+        self, children: Children, seed: RunCallback | None, id: str | None, from_dir: StrPath | None, clock: Clock
     ) -> None:
         layout = self._layout
         if from_dir is None:
-            creation.begin(self._claim)
+            creation.begin(self._lock)
             schema.create(layout.draft)
         else:
             from pidd_serve.run import fork
 
             fork.check_source(Layout(from_dir), layout)
-            creation.begin(self._claim)
+            creation.begin(self._lock)
             try:
                 await asyncio.to_thread(fork.copy_into, Layout(from_dir), layout)
             except Exception:
@@ -113,9 +116,9 @@ class RunClaim:
                 raise
         # A fork has what the seed wrote in its original, and the work since. Seeding again would overwrite that.
         if seed is not None and from_dir is None:
-            store = await Store.open(layout.draft, layout.lock)
+            store = await Store.open(layout.draft, layout.lock, clock)
             try:
-                await call_app("seed", seed, Run(layout, store, children, id or layout.dir.name, 1))
+                await call_app("seed", seed, Run(OpenRun(layout, store, children, id or layout.dir.name, 1)))
             except AppError:
                 await store.close()
                 await children.kill_and_wait()
@@ -130,12 +133,12 @@ class RunClaim:
 
 async def kill_orphans(layout: Layout) -> None:
     """What an open begins with, for a caller that has yet to load the app: an import runs the hook's code too."""
-    claim = DirectoryLock(layout)
+    lock = DirectoryLock(layout)
     try:
         with _writing_to(layout):
             await _without_orphans(layout)
     finally:
-        claim.release()
+        lock.release()
 
 
 async def _without_orphans(layout: Layout) -> Children:
@@ -179,12 +182,11 @@ async def open_run(dir: StrPath, seed: RunCallback | None = None) -> AsyncIterat
     """Hold the run in `dir`, creating it if need be, for as long as the block lasts. No turn runs meanwhile."""
     import anyio
 
-    hold = RunClaim(dir)
+    claim = RunClaim(dir)
     try:
-        run = await hold.prepare(seed)
-        await run._store.commit(hold.enter)
-        run._on_release = hold.release
-        yield run
+        state = await claim.prepare(seed, None, None, Clock())
+        await state.store.commit(claim.enter)
+        yield Run(state, claim.release)
     finally:
         with anyio.CancelScope(shield=True):
-            await hold.release()
+            await claim.release()

@@ -18,6 +18,7 @@ class PartialAnswer:
     """Changed only by jobs, so that it always agrees with the events published so far."""
 
     def __init__(self) -> None:
+        self.last_answer = 0  # The id of the newest assistant message that this instance has appended whole.
         self._reset()
 
     def _reset(self) -> None:
@@ -29,7 +30,7 @@ class PartialAnswer:
         self._on_disk = False
 
     def restore(self, reads: Reads) -> None:
-        for index, type_, text in reads.half_pieces():
+        for index, type_, text in reads.partial_pieces():
             self._block(type_, index)
             self.chars += len(text)
             self.open = self._on_disk = True
@@ -52,12 +53,12 @@ class PartialAnswer:
 
     def save(self, tx: Tx) -> None:
         if self._unsaved:
-            tx.add_half_pieces(self._unsaved_pieces())
+            tx.add_partial_pieces(self._unsaved_pieces())
             self._unsaved, self.unsaved_chars, self._on_disk = [], 0, True
 
     def message(self, reads: Reads) -> Json:
         texts: list[list[str]] = [[] for _ in self._types]
-        for index, _, text in (reads.half_pieces() if self._on_disk else []) + self._unsaved_pieces():
+        for index, _, text in (reads.partial_pieces() if self._on_disk else []) + self._unsaved_pieces():
             texts[index].append(text)
         blocks = [{"type": type_, type_: "".join(parts)} for type_, parts in zip(self._types, texts, strict=True)]
         return {"role": "assistant", "content": blocks}
@@ -71,21 +72,23 @@ class PartialAnswer:
         return [block for block in self.message(reads)["content"] if block["type"] == "thinking"]
 
     def append_message(self, tx: Tx, kind: str, message: str) -> str:
-        """Append a message. An assistant's is the finished form of the half answer, and takes its place."""
+        """Append a message. An assistant's is the finished form of the partial answer, and takes its place."""
         finishes = self.open and kind == "pi.assistant"
         entry = tx.append_message(kind, message, announced=finishes)
-        if finishes:
+        if kind == "pi.assistant":
+            self.last_answer = tx.last_id
             self.drop(tx)
         return entry
 
     def cut(self, tx: Tx, stop_reason: str = "aborted") -> None:
         """Leave what was streamed in the journal, as a message that says it is unfinished."""
         if self.open:
-            self.append_message(tx, "pi.assistant", encode({**self.message(tx), "stopReason": stop_reason}))
+            tx.append_message("pi.assistant", encode({**self.message(tx), "stopReason": stop_reason}), announced=True)
+            self.drop(tx)
 
     def drop(self, tx: Tx) -> None:
         if self._on_disk:
-            tx.clear_half()
+            tx.clear_partial()
         self._reset()
 
     def _block(self, type_: str, index: int | None) -> int:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypedDict, TypeVar
 
 from pidd_serve.errors import UsageError
 from pidd_serve.options import StrPath
+from pidd_serve.protocol.records import StoredHolder
 from pidd_serve.protocol.wire import REQUEST_ID, Json
 from pidd_serve.run.layout import Layout
 from pidd_serve.store import outside
@@ -37,10 +38,10 @@ class RunRecord(TypedDict):
 def read_run_status(dir: StrPath) -> RunRecord | None:
     """The run's record, or None if `dir` holds no run."""
     layout = Layout(dir)
-    found = read_store(layout, lambda reads: (reads.run(), reads.leading_turn()))
+    found = read_store(layout, lambda reads: (reads.run(), reads.timers(), reads.leading_turn()))
     if found is None:
         return None
-    run, turn = found
+    run, timers, turn = found
     holder = None
     if run.holder:
         holder = Holder(pid=run.holder["pid"], boot=run.holder["boot"], address=run.address, alive=_alive(run.holder))
@@ -49,7 +50,7 @@ def read_run_status(dir: StrPath) -> RunRecord | None:
         status=run.status,
         generation=run.generation,
         holder=holder,
-        wakeAt=wake_at(run, turn, attended=bool(holder and holder["alive"])),
+        wakeAt=wake_at(run, timers, turn, attended=bool(holder and holder["alive"])),
         detail=run.detail,
     )
 
@@ -83,22 +84,22 @@ def no_run(dir: StrPath) -> UsageError:
     return UsageError(f"There is no run in {dir}. Check the path; `pidd-serve run DIR` makes one.")
 
 
-def wake_at(run: RunRow, turn: Request | None, *, attended: bool) -> int | None:
+def wake_at(run: RunRow, timers: Mapping[str, int], turn: Request | None, *, attended: bool) -> int | None:
     """When the run next needs an instance. It follows from the stored work, so no crash can leave it stale."""
-    deadlines = [run.wake_at]
+    deadlines: list[int | None] = [*timers.values()]
     if turn and turn.state == "waiting":
         deadlines.append(turn.turn.get("wakeAt"))
-    elif turn and not attended:
+    if turn and not attended and (turn.state != "waiting" or turn.notes.get("working")):
         deadlines.append(run.changed_at)
     return min((deadline for deadline in deadlines if deadline is not None), default=None)
 
 
-def this_holder() -> Json:
+def this_holder() -> StoredHolder:
     me = system.process(os.getpid())
-    return {"pid": os.getpid(), "boot": system.boot_id(), "started": me and me.started}
+    return {"pid": os.getpid(), "boot": system.boot_id(), "started": me.started if me else None}
 
 
-def _alive(holder: Json) -> bool:
+def _alive(holder: StoredHolder) -> bool:
     found = system.process(holder["pid"]) if holder["boot"] == system.boot_id() else None
     return found is not None and found.started == holder["started"] and not found.zombie
 

@@ -12,11 +12,9 @@ from pidd_serve.errors import BadValueError, UsageError
 from pidd_serve.options import is_seconds
 from pidd_serve.protocol.codec import decode, encode_value
 from pidd_serve.protocol.wire import RUN_STATUSES, Json, encode_message
-from pidd_serve.run.children import Children
-from pidd_serve.run.layout import Layout
-from pidd_serve.run.partial_answer import PartialAnswer
+from pidd_serve.run.state import OpenRun
+from pidd_serve.store.schema import APP_TIMER
 from pidd_serve.store.tx import Tx
-from pidd_serve.store.writer import Store
 from pidd_serve.util import clock
 
 T = TypeVar("T")
@@ -28,21 +26,17 @@ _LOOKS_LIKE_SECONDS: Final = range(10**9, 10**11)
 class Run:
     """A run that this process holds. Every write returns once it is on disk."""
 
-    def __init__(self, layout: Layout, store: Store, children: Children, id: str, generation: int) -> None:
-        self.id = id
-        self.dir: Path = layout.dir
-        self.work: Path = layout.work
-        self.tmp: Path = layout.tmp
-        self.generation = generation
-        self.wake_at: int | None = None  # The deadline that `set_wake` stored.
-        # For the package's own use.
-        self._loop = asyncio.get_running_loop()
-        self._store = store
-        self._children = children
-        self._half = PartialAnswer()
-        self._last_answer = 0  # The id of the newest assistant message that this instance appended.
-        self._on_release: Callable[[], Awaitable[None]] | None = None
-        self._before_message: Callable[[Tx], object] = lambda tx: None  # Joins the commit of an app's message.
+    def __init__(self, state: OpenRun, release: Callable[[], Awaitable[None]] | None = None) -> None:
+        self._state, self._store, self._release = state, state.store, release
+        self.id, self.generation = state.id, state.generation
+        self.dir: Path = state.layout.dir
+        self.work: Path = state.layout.work
+        self.tmp: Path = state.layout.tmp
+
+    @property
+    def wake_at(self) -> int | None:
+        """The deadline that `set_wake` stored."""
+        return self._state.deadlines.get(APP_TIMER)
 
     async def append(self, kind: str, data: Any) -> Json:
         """Append an entry of the app's own kind, and return it."""
@@ -59,8 +53,7 @@ class Run:
         kind, encoded = encode_message(message)
 
         def append(tx: Tx) -> str:
-            self._before_message(tx)
-            return self._append_message(tx, kind, encoded)
+            return self._state.partial.append_message(tx, kind, encoded)
 
         entry: Json = decode(await self._use(self._store.commit, append))
         return entry
@@ -103,27 +96,17 @@ class Run:
         if at is not None and (not is_seconds(at) or at > clock.LATEST_MS or int(at) in _LOOKS_LIKE_SECONDS):
             raise BadValueError(f"A wake time must be epoch milliseconds, a datetime or None, not {at!r}.")
         deadline = None if at is None else int(at)
-        await self._use(self._store.commit, lambda tx: self._set_wake(tx, deadline))
+        await self._use(self._store.commit, lambda tx: tx.set_timer(APP_TIMER, deadline))
 
     async def release(self) -> None:
         """Give the run up. A served run's instance then stops and exits 0."""
-        if self._on_release:
-            await self._use(self._on_release)
+        if self._release:
+            await self._use(self._release)
 
     async def _use(self, call: Callable[..., Awaitable[object]], *args: Callable[[Tx], T]) -> T:
         """Make a call on the run's own event loop. A hook may keep its engine on another, in a thread."""
-        if asyncio.get_running_loop() is self._loop or self._store.closed:
+        if asyncio.get_running_loop() is self._state.loop or self._store.closed:
             return cast(T, await call(*args))
-        if not self._loop.is_running():
+        if not self._state.loop.is_running():
             raise UsageError("The event loop that opened this run is not running. Open and use a run on one loop.")
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._use(call, *args), self._loop))
-
-    def _append_message(self, tx: Tx, kind: str, message: str) -> str:
-        entry = self._half.append_message(tx, kind, message)
-        if kind == "pi.assistant":
-            self._last_answer = tx.last_id
-        return entry
-
-    def _set_wake(self, tx: Tx, deadline: int | None) -> None:
-        self.wake_at = deadline
-        tx.update_run(wake_at=deadline)
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._use(call, *args), self._state.loop))

@@ -14,7 +14,8 @@ from typing import Any, Final, NamedTuple
 
 from pidd_serve.protocol.codec import canonical, decode, describe, quote
 from pidd_serve.protocol.process_loss import validated
-from pidd_serve.protocol.wire import END_STATES, OPEN_STATES, Json
+from pidd_serve.protocol.states import END_STATES, OPEN_STATES
+from pidd_serve.protocol.wire import Json
 from pidd_serve.store import outside
 from pidd_serve.store.audit_rules import Broken, Life, Line
 from pidd_serve.store.reads import Reads
@@ -26,6 +27,7 @@ MAX_VIOLATIONS_KEPT: Final = 100
 
 # What reading a value of the wrong shape can raise.
 _MALFORMED: Final = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_ABOUT_THE_RUN: Final = ("door.wake",)
 _OWNED_TABLES: Final = {"requests": "seq", "steps": "request", "running_effects": "request", "asks": "request"}
 
 
@@ -98,7 +100,8 @@ class _Audit:
         entry = decode(text)
         kind = entry["kind"]
         due = DOOR if kind.startswith("door.") else MESSAGE if kind.startswith("pi.") else APP
-        if (entry["id"], quote(kind), due, due == DOOR) != (id, stored_kind, family, request is not None):
+        has_request = due == DOOR and kind not in _ABOUT_THE_RUN
+        if (entry["id"], quote(kind), due, has_request) != (id, stored_kind, family, request is not None):
             yield "malformed", "it is filed under another id, kind or request"
         if type(entry["at"]) is not int or entry.keys() != {"id", "kind", "at", "model" if due == MESSAGE else "data"}:
             yield "malformed", "it does not have the fields of an entry"

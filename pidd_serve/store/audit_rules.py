@@ -10,21 +10,14 @@ from collections.abc import Iterator
 from typing import Final, TypeAlias
 
 from pidd_serve.protocol.codec import canonical
-from pidd_serve.protocol.wire import END_STATES, Json
+from pidd_serve.protocol.states import END_STATES, may_move
+from pidd_serve.protocol.wire import Json
 
 # A rule's name, and how it was broken.
 Broken: TypeAlias = tuple[str, str]
 
 _OUTCOMES: Final = ("ACCEPTED", "REJECTED_BUSY", "FAILED")
 _NEXT_STATUS: Final[dict[str | None, tuple[str, ...]]] = {"ADMITTED": (*_OUTCOMES, "UNKNOWN"), "UNKNOWN": _OUTCOMES}
-_NEXT_STATE: Final[dict[str | None, tuple[str, ...]]] = {
-    None: ("queued", *END_STATES),  # A plain hook's turn is journaled only if the door ends it.
-    "queued": ("running", "aborted"),
-    "running": ("waiting", *END_STATES),
-    "waiting": ("running", "waiting", *END_STATES),
-    "failed": ("queued",),
-    "held": ("queued",),
-}
 _UNDER_WAY: Final = ("running", "waiting")
 
 
@@ -69,11 +62,11 @@ class Life:
         state = turn["state"]
         if state == "queued" and self.status != "ACCEPTED":
             yield "admitted-first", f"its turn is queued while its status is {self.status}"
-        # A steer that ended with the turn that read it goes on when that turn is resumed.
-        rejoins = self.is_steer and state == "running" and self.state in ("held", "failed")
+        # A plain hook's turn has an entry only if the door ends it, so that entry is its first.
+        by_hook = self.state is None and state in END_STATES
         if state == self.state == "running":
             yield "one-continuation", "its turn is started while it runs"
-        elif state not in _NEXT_STATE.get(self.state, ()) and not rejoins:
+        elif not may_move(self.state, state, "hook" if by_hook else "steer" if self.is_steer else "turn"):
             yield "turn-states", f"its turn goes from {self.state or 'nothing'} to {state}"
         if state in END_STATES and (asks := self.open_asks()):
             yield "ask-once", f"its turn ends with {asks[0]} open"

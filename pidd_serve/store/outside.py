@@ -11,10 +11,11 @@ from typing import TypeVar
 
 from pidd_serve.errors import BadStoreError
 from pidd_serve.limits import WRITE_LOCK_WAIT_S
-from pidd_serve.store import schema
+from pidd_serve.store import migrations, schema
 from pidd_serve.store.counters import Counters
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.tx import Tx
+from pidd_serve.util import clock
 
 T = TypeVar("T")
 
@@ -46,8 +47,9 @@ def copy(source: Path, target: Path, amend: Callable[[Tx], object]) -> None:
                 raise OSError(str(error)) from None
 
         read_raw(source, back_up)
+        db.executescript(migrations.upgrade_script(schema.check_format(db, source)))
         db.execute("BEGIN")
-        tx = Tx(db, Reads(db).newest_id(), Counters())
+        tx = Tx(db, Reads(db).newest_id(), Counters(), clock.now_ms())
         amend(tx)
         tx.flush()
         db.commit()
@@ -62,8 +64,8 @@ def read_raw(path: Path, query: Callable[[sqlite3.Connection], T]) -> T:
         uri = f"{path.as_uri()}?{'immutable=1' if closed else 'mode=ro'}"
         try:
             with closing(sqlite3.connect(uri, timeout=WRITE_LOCK_WAIT_S, isolation_level=None, uri=True)) as db:
-                db.execute("BEGIN")
-                schema.check_format(db, path)
+                db.executescript("PRAGMA temp_store = MEMORY; BEGIN")
+                migrations.show_as_current(db, schema.check_format(db, path))
                 result = query(db)
             if not closed or _closed_stamp(path) == closed:
                 return result

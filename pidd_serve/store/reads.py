@@ -34,16 +34,21 @@ class Reads:
     # The run
 
     def run(self) -> RunRow:
-        row = self._rows("SELECT * FROM run").fetchone()
+        row = self._rows("SELECT name, generation, status, detail, holder, address, changed_at FROM run").fetchone()
         if row is None:
             raise sqlite3.DatabaseError("the run's record is gone")
-        name, generation, status, detail, holder, address, wake_at, changed_at = row
-        return RunRow(
-            decode(name), generation, status, decode(detail), decode(holder), decode(address), wake_at, changed_at
-        )
+        name, generation, status, detail, holder, address, changed_at = row
+        return RunRow(decode(name), generation, status, decode(detail), decode(holder), decode(address), changed_at)
 
     def note(self, key: str) -> Any:
         return decode(self._one("SELECT value FROM notes WHERE key = ?", quote(key)) or "null")
+
+    def timers(self) -> dict[str, int]:
+        """The stored deadlines, by key."""
+        return dict(self._rows("SELECT key, due FROM timers"))
+
+    def timer_data(self, key: str) -> Any:
+        return decode(self._one("SELECT data FROM timers WHERE key = ?", key) or "null")
 
     # The journal. Ids have no gaps, so the newest N entries follow `newest_id() - N`.
 
@@ -115,6 +120,14 @@ class Reads:
     def open_requests(self) -> list[Request]:
         return [Request(*row) for row in self._rows(f"{_REQUESTS} WHERE open ORDER BY position")]
 
+    def held_turns(self, limit: int = -1) -> list[Request]:
+        """The newest ones, oldest first."""
+        rows = self._rows(f"{_REQUESTS} WHERE state = 'held' ORDER BY seq DESC LIMIT ?", limit)
+        return [Request(*row) for row in rows][::-1]
+
+    def held_count(self) -> int:
+        return int(self._one("SELECT count(*) FROM requests WHERE state = 'held'"))
+
     def leading_turn(self) -> Request | None:
         """The turn that runs or waits, or else one that is queued."""
         row = self._rows(
@@ -139,12 +152,12 @@ class Reads:
     def open_asks(self) -> list[Ask]:
         return [_ask(*row) for row in self._rows(f"{_ASKS} WHERE state = 'open' ORDER BY request, rowid")]
 
-    # The half answer
+    # The partial answer
 
-    def half_pieces(self) -> list[Any]:
+    def partial_pieces(self) -> list[Any]:
         return [piece for (pieces,) in self._rows("SELECT pieces FROM half ORDER BY seq") for piece in decode(pieces)]
 
-    def half_saved_at(self) -> int | None:
+    def partial_saved_at(self) -> int | None:
         saved_at: int | None = self._one("SELECT at FROM half ORDER BY seq DESC LIMIT 1")
         return saved_at
 

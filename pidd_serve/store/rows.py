@@ -6,7 +6,17 @@ from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 from pidd_serve.protocol.codec import decode, encode
 from pidd_serve.protocol.process_loss import validated
-from pidd_serve.protocol.wire import FINAL_STATES, OPEN_STATES, Json, TurnState, WhenBusy
+from pidd_serve.protocol.records import (
+    NamedTurn,
+    RequestStatus,
+    ShownAsk,
+    ShownTurn,
+    StoredHolder,
+    TurnFields,
+    TurnNotes,
+)
+from pidd_serve.protocol.states import FINAL_STATES, OPEN_STATES, TurnState
+from pidd_serve.protocol.wire import WhenBusy
 
 StepKind: TypeAlias = Literal["step", "effect", "sleep", "ask", "message", "history", "steers"]
 StepState: TypeAlias = Literal["started", "done", "failed", "dropped"]
@@ -31,7 +41,7 @@ class Request:
         input: int,
         digest: bytes,
         when_busy: WhenBusy,
-        status: str = "ADMITTED",
+        status: RequestStatus = "ADMITTED",
         message: str | None = None,
         state: TurnState | None = None,
         position: int = 0,
@@ -44,8 +54,8 @@ class Request:
         self.when_busy, self.status, self.state = when_busy, status, state
         self.position, self.parent, self.answer = position or input, parent, answer
         self.message: str | None = decode(message) if message else None
-        self.turn: Json = validated(decode(turn)) if turn else {}
-        self.notes: Json = decode(notes) if notes else {}
+        self.turn: TurnFields = validated(decode(turn)) if turn else {}
+        self.notes: TurnNotes = decode(notes) if notes else {}
 
     def row(self) -> tuple[Any, ...]:
         return (
@@ -61,8 +71,12 @@ class Request:
     def taken(self) -> bool:
         return self.status != "REJECTED_BUSY"
 
-    def shown_turn(self) -> Json:
-        return {"state": self.state, **self.turn}
+    def shown_turn(self) -> ShownTurn:
+        """A plain hook that was idle as soon as it had taken the input has no turn on record."""
+        return {"state": self.state or "done", **self.turn}
+
+    def named_turn(self) -> NamedTurn:
+        return {"requestId": self.request_id, **self.shown_turn()}
 
 
 class Step(NamedTuple):
@@ -80,7 +94,7 @@ class Ask(NamedTuple):
     request: int
     name: str
     state: Literal["open", "answered", "closed"]
-    shown: Json  # {id, requestId, question, choices?}
+    shown: ShownAsk
     answer: str | None  # Canonical JSON
 
 
@@ -89,7 +103,6 @@ class RunRow(NamedTuple):
     generation: int
     status: str
     detail: Any
-    holder: Json | None
+    holder: StoredHolder | None
     address: str | None
-    wake_at: int | None
     changed_at: int

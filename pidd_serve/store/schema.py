@@ -10,7 +10,7 @@ from typing import Final
 
 from pidd_serve.errors import BadStoreError, FencedError, NewerFormatError, PiddError
 
-FORMAT: Final = 1
+FORMAT: Final = 2
 APPLICATION_ID: Final = int.from_bytes(b"pidd")
 
 # SQLite opens no database whose real path is longer.
@@ -26,12 +26,14 @@ RESTORE: Final = "Restore the whole of store/ from a backup"
 # An entry's family decides which index holds it.
 DOOR, MESSAGE, APP = 0, 1, 2
 
+# The key of the timer that `Run.set_wake` sets.
+APP_TIMER: Final = "wake"
+
 # A store this small is checked whole on every open. A larger one is probed, so that opening stays flat.
 _FULL_CHECK_BYTES: Final = 512 * 1024
 
 # Names and values that come from users are stored as ASCII JSON: SQLite cannot bind a lone surrogate.
-# Every table but `entries`, `steps`, `half` and `notes` summarises the journal, in the same transaction.
-_TABLES: Final = f"""
+RUN_TABLE: Final = """
 CREATE TABLE run (
     name TEXT NOT NULL,              -- null, as JSON, when the directory's name is the id
     generation INTEGER NOT NULL,
@@ -39,10 +41,49 @@ CREATE TABLE run (
     detail TEXT NOT NULL,
     holder TEXT NOT NULL,
     address TEXT NOT NULL,           -- outlives the holder, so that a client can wake a parked run
-    wake_at INTEGER,                 -- the app's own deadline
-    changed_at INTEGER NOT NULL
+    changed_at INTEGER NOT NULL,
+    identity TEXT NOT NULL,          -- what tells this store from a copy of it; null until that is recorded
+    pruned_upto INTEGER NOT NULL     -- entries up to this id may have been dropped
 );
-INSERT INTO run VALUES ('null', 0, 'sleeping', 'null', 'null', 'null', NULL, 0);
+"""
+
+SINCE_FORMAT_2: Final = """
+CREATE INDEX held_requests ON requests (seq) WHERE state = 'held';
+
+-- Every deadline that is not a waiting turn's. The key says whose it is, and `data` is that owner's.
+CREATE TABLE timers (key TEXT PRIMARY KEY, due INTEGER NOT NULL, data TEXT NOT NULL) WITHOUT ROWID;
+
+CREATE TABLE signals (
+    entry INTEGER PRIMARY KEY,       -- the entry that holds its data
+    id TEXT NOT NULL UNIQUE,
+    name TEXT NOT NULL,
+    digest BLOB NOT NULL,
+    received_by INTEGER              -- the request whose turn took it
+);
+CREATE INDEX unreceived_signals ON signals (name) WHERE received_by IS NULL;
+
+-- Messages to other parties, stored by the commit that causes them and deleted once they are delivered.
+CREATE TABLE outbox (
+    seq INTEGER PRIMARY KEY,
+    channel TEXT NOT NULL,           -- messages of one channel are sent in order
+    id TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    body TEXT NOT NULL
+);
+
+-- What is left of a request whose entries were dropped, so that its id is never taken again.
+CREATE TABLE pruned_requests (
+    request_id TEXT PRIMARY KEY,
+    digest BLOB NOT NULL,
+    status TEXT NOT NULL,
+    state TEXT
+) WITHOUT ROWID;
+"""
+
+# `requests`, `running_effects`, `asks` and `parks` summarise the journal, and are written in the same transaction.
+_TABLES: Final = f"""
+{RUN_TABLE}
+INSERT INTO run VALUES ('null', 0, 'sleeping', 'null', 'null', 'null', 0, 'null', 0);
 
 CREATE TABLE entries (
     id INTEGER PRIMARY KEY,
@@ -80,6 +121,8 @@ CREATE TABLE steps (
     state TEXT NOT NULL,
     inside TEXT NOT NULL,            -- the step from whose function this one was called
     value TEXT NOT NULL,
+    digest BLOB,                     -- of an effect's arguments
+    cancelled TEXT,                  -- if the turn cancelled it: [the result that it had last been given, seconds]
     UNIQUE (request, name)
 );
 
@@ -108,14 +151,15 @@ CREATE TABLE parks (
 ) WITHOUT ROWID;
 CREATE INDEX open_parks ON parks (kind) WHERE requested > resolved;
 
+-- The answer that is being streamed.
 CREATE TABLE half (seq INTEGER PRIMARY KEY, at INTEGER NOT NULL, pieces TEXT NOT NULL);
 
 CREATE TABLE notes (key TEXT PRIMARY KEY, value TEXT NOT NULL);
-"""
+{SINCE_FORMAT_2}"""
 
 _PROBES: Final = (
-    *(f"SELECT {end}(rowid) FROM {table}" for table in ("entries", "requests", "steps") for end in ("min", "max")),
-    *(f"SELECT 1 FROM {table} LIMIT 1" for table in ("running_effects", "asks", "parks", "half", "notes")),
+    *(f"SELECT {end}(rowid) FROM {table}" for table in ("entries", "requests", "main.steps") for end in ("min", "max")),
+    *(f"SELECT 1 FROM {table} LIMIT 1" for table in ("running_effects", "asks", "parks", "half", "notes", "timers")),
     "SELECT max(request_id) FROM requests",
     "SELECT max(position) FROM requests WHERE open",
     "SELECT max(request) FROM entries WHERE request IS NOT NULL",
@@ -143,7 +187,8 @@ def log_of(path: Path) -> Path:
     return Path(f"{os.path.realpath(path)}-wal")
 
 
-def check_format(db: sqlite3.Connection, path: Path) -> None:
+def check_format(db: sqlite3.Connection, path: Path) -> int:
+    """The format of a store that this release can read."""
     (mark,) = db.execute("PRAGMA application_id").fetchone()
     (found,) = db.execute("PRAGMA user_version").fetchone()
     if mark != APPLICATION_ID or found < 1:
@@ -155,6 +200,7 @@ def check_format(db: sqlite3.Connection, path: Path) -> None:
         raise NewerFormatError(
             f"{path} has store format {found}, which is newer than this release's format {FORMAT}. Upgrade pidd-serve."
         )
+    return int(found)
 
 
 def check_health(db: sqlite3.Connection, path: Path) -> None:

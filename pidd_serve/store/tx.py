@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Any, Final, Unpack
 
 from pidd_serve.protocol.codec import canonical, decode, encode, quote
 from pidd_serve.protocol.process_loss import validated
-from pidd_serve.protocol.wire import FINAL_STATES, OPEN_STATES, Json, TurnState, WhenBusy
+from pidd_serve.protocol.records import Question, RequestStatus, TurnFields
+from pidd_serve.protocol.states import FINAL_STATES, OPEN_STATES, TurnKind, TurnState, may_move
+from pidd_serve.protocol.wire import Json, WhenBusy
 from pidd_serve.store.counters import Counters
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import REQUEST_COLUMNS, Ask, Request, Step
 from pidd_serve.store.schema import APP, DOOR, MESSAGE
-from pidd_serve.util import clock
+from pidd_serve.util import logs
 
 COUNTERS: Final = ("serverRestarts", "serverRestartWindowStartedAt", "failureRetries")
 
@@ -29,14 +31,15 @@ _JSON_COLUMNS: Final = ("name", "detail", "holder", "address")
 class Tx(Reads):
     """One open transaction. Entries and requests are gathered, and reach SQLite in one call each."""
 
-    def __init__(self, db: sqlite3.Connection, last_id: int, counters: Counters) -> None:
+    def __init__(self, db: sqlite3.Connection, last_id: int, counters: Counters, at: int) -> None:
         self._db = db
         self._counters = counters
         self._entries: list[tuple[int, int, str, int | None, str]] = []
         self._unwritten: dict[str, Request] = {}
-        self.at = clock.now_ms()
+        self.at = at
         self.last_id = last_id
         self.writes = 0
+        self.timers_changed = False
         self.saved: dict[int, Request] = {}  # By the id of the door.input, as a rejected id can be admitted again.
         self.events: list[str] = []  # Encoded; published once the transaction is on disk.
         self.after: list[Callable[[], object]] = []  # Called once it is on disk.
@@ -69,6 +72,14 @@ class Tx(Reads):
     def save_note(self, key: str, value: str) -> None:
         self._write("REPLACE INTO notes VALUES (?, ?)", quote(key), value)
 
+    def set_timer(self, key: str, due: int | None, data: object = None) -> None:
+        """Store a deadline under a key. None withdraws it."""
+        self.timers_changed = True
+        if due is None:
+            self._write("DELETE FROM timers WHERE key = ?", key)
+        else:
+            self._write("REPLACE INTO timers VALUES (?, ?, ?)", key, due, encode(data))
+
     # The journal. Payloads come encoded, so that a value that cannot be stored fails before any write.
 
     def _append(self, family: int, kind: str, request: int | None, payload: str) -> str:
@@ -85,6 +96,10 @@ class Tx(Reads):
 
     def _append_about(self, request: Request, kind: str, fields: str) -> None:
         self._append_data(DOOR, kind, request.seq, f'{{"requestId":{quote(request.request_id)},{fields}}}')
+
+    def append_about_run(self, kind: str, data: Json) -> None:
+        """Append a `door.*` entry that belongs to no request."""
+        self._append_data(DOOR, quote(kind), None, encode(data))
 
     def append(self, kind: str, data: str) -> str:
         """Append an app's entry, and return it encoded."""
@@ -126,33 +141,45 @@ class Tx(Reads):
         self.save(request)
         return request
 
-    def settle(self, request: Request, status: str, message: str | None = None) -> None:
+    def settle(self, request: Request, status: RequestStatus, message: str | None = None) -> None:
         request.status, request.message = status, message
         explained = f',"message":{quote(message)}' if message else ""
         self._append_about(request, '"door.status"', f'"status":"{status}"{explained}')
         self.save(request)
 
-    def move_turn(self, request: Request, state: TurnState, **fields: Any) -> None:
-        """Give a turn its next state. Its counters carry over, and its other fields do not."""
-        shown = f'"state":"{state}"'
-        if fields or request.turn:
-            fields = {name: request.turn[name] for name in COUNTERS if name in request.turn} | fields
-            request.turn = validated({name: value for name, value in fields.items() if value is not None})
-            shown = encode({"state": state, **request.turn})[1:-1]
-            if "lane" in request.turn:
-                self._counters.retries[request.turn["lane"]] += 1
-        request.state = state
-        self._counters.turns[state] += 1
-        self._append_about(request, '"door.turn"', shown)
-        self.save(request)
+    def move_turn(self, request: Request, state: TurnState, **fields: Unpack[TurnFields]) -> None:
+        """Journal a turn's next state. Its counters carry over, and its other fields do not."""
+        self.set_state(request, state, "turn" if request.parent is None else "steer")
+        self._journal_turn(request, fields)
 
-    def end_turn(self, request: Request, state: TurnState, **fields: Any) -> None:
+    def end_turn(self, request: Request, state: TurnState, **fields: Unpack[TurnFields]) -> None:
         """End a turn, close its asks, and drop the steps that nothing can replay."""
         if request.notes.get("steps"):
             self.close_asks(request)
             if state in FINAL_STATES:
                 self._write("DELETE FROM steps WHERE request = ?", request.seq)
         self.move_turn(request, state, **fields)
+
+    def set_state(self, request: Request, state: TurnState, kind: TurnKind) -> None:
+        """The one place where a turn's state changes. By itself it appends no entry, as for a plain hook's turns."""
+        if not may_move(request.state, state, kind):
+            raise AssertionError(f"the {kind} {request.request_id!r} cannot go from {request.state} to {state}")
+        request.state = state
+        self._counters.turns[state] += 1
+        self.save(request)
+
+    def _journal_turn(self, request: Request, fields: TurnFields) -> None:
+        shown = f'"state":"{request.state}"'
+        if fields or request.turn:
+            merged = {name: value for name, value in request.turn.items() if name in COUNTERS} | dict(fields)
+            request.turn = validated({name: value for name, value in merged.items() if value is not None})
+            shown = encode(request.shown_turn())[1:-1]
+            if lane := request.turn.get("lane"):
+                self._counters.retries[lane] += 1
+            if request.state == "held":
+                about = {"requestId": request.request_id, "reason": fields.get("reason")}
+                self.after.append(lambda: logs.warning("turn held", **about, message=fields.get("message") or ""))
+        self._append_about(request, '"door.turn"', shown)
 
     def settle_leftovers(self) -> list[Request]:
         """Record what a dead instance left half done, and return the turns that it left open."""
@@ -171,7 +198,7 @@ class Tx(Reads):
             request.notes["steps"] = True
             self.save(request)
         values = request.seq, quote(step.name), step.kind, step.state, encode(step.inside), step.value
-        self._write("REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?)", *values)
+        self._write("REPLACE INTO steps (request, name, kind, state, inside, value) VALUES (?, ?, ?, ?, ?, ?)", *values)
 
     def forget_failed_steps(self, request: Request) -> None:
         """They stay as started, which tells a replay where its new work begins."""
@@ -188,7 +215,7 @@ class Tx(Reads):
             self._write("DELETE FROM running_effects WHERE request = ? AND name = ?", request.seq, quote(name))
         self._append_about(request, '"door.effect"', f'"name":{quote(name)},"phase":"{phase}"')
 
-    def open_ask(self, request: Request, name: str, asked: Json) -> str:
+    def open_ask(self, request: Request, name: str, asked: Question) -> str:
         """`asked` holds the question and any choices. Returns the ask's id."""
         id = f"ask-{self.last_id + 1}"
         shown = {"id": id, "requestId": request.request_id, **asked}
@@ -221,10 +248,10 @@ class Tx(Reads):
         self._append_data(DOOR, '"door.ask"', seq, encode(data))
         self._index_park("door.ask", data)
 
-    # The half answer
+    # The partial answer
 
-    def add_half_pieces(self, pieces: list[Any]) -> None:
+    def add_partial_pieces(self, pieces: list[Any]) -> None:
         self._write("INSERT INTO half (at, pieces) VALUES (?, ?)", self.at, encode(pieces))
 
-    def clear_half(self) -> None:
+    def clear_partial(self) -> None:
         self._write("DELETE FROM half")

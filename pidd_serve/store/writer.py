@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import contextvars
 import os
 import sqlite3
 import time
@@ -25,12 +26,13 @@ import aiosqlite
 from pidd_serve.errors import FencedError, PiddError, ReleasedError
 from pidd_serve.limits import WRITE_LOCK_WAIT_S
 from pidd_serve.protocol.codec import describe
-from pidd_serve.store import outside, schema
+from pidd_serve.store import migrations, outside, schema
 from pidd_serve.store.counters import Counters
 from pidd_serve.store.locks import InUse
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.tx import Tx
 from pidd_serve.util import logs
+from pidd_serve.util.clock import Clock
 from pidd_serve.util.tasks import poll_until, reject, resolve
 
 T = TypeVar("T")
@@ -45,13 +47,17 @@ _STORE_FILES: Final = 2  # The first of the guarded files: the database and its 
 
 
 class Store:
-    def __init__(self, thread: aiosqlite.Connection, db: sqlite3.Connection, path: Path, lock_file: Path) -> None:
-        self._thread, self._db = thread, db
+    def __init__(
+        self, thread: aiosqlite.Connection, db: sqlite3.Connection, path: Path, lock_file: Path, clock: Clock
+    ) -> None:
+        self._thread, self._db, self.clock = thread, db, clock
+        self._context = contextvars.Context()  # The writer must not inherit that of whoever began its batch.
         self._loop = asyncio.get_running_loop()
         self._reads = Reads(db)
         self._guarded = [(name, _stamp(name)[:2]) for name in map(os.fspath, (path, schema.log_of(path), lock_file))]
         self._path, self._last_stamp = path, _stamp(os.fspath(path))
         self._jobs: list[_Job] = []
+        self._deferred: list[_Job] = []
         self._may_write = False
         self._views: list[tuple[Callable[[Reads], Any], asyncio.Future[Any]]] = []
         self._writer: asyncio.Task[None] | None = None
@@ -61,16 +67,16 @@ class Store:
         self.last_id = self._reads.newest_id()  # The newest entry that is on disk and published.
         self.fence: FencedError | None = None
         self.counters = Counters()
-        self.on_commit: Callable[[Tx], None] = lambda tx: None
+        self.subscribers: list[Callable[[Tx], object]] = []  # Told of each batch once it is on disk. They only read.
         self.on_fence: list[Callable[[], object]] = []
         self._in_use = InUse(path)
 
     @classmethod
-    async def open(cls, path: Path, lock_file: Path) -> Store:
-        """Open a store that the caller has claimed and checked."""
+    async def open(cls, path: Path, lock_file: Path, clock: Clock) -> Store:
+        """Open a store that the caller has claimed and checked, and migrate it if it is of an earlier format."""
         for tries_left in reversed(range(schema.OPEN_TRIES)):
             try:
-                return await cls._connect(path, lock_file)
+                return await cls._connect(path, lock_file, clock)
             except sqlite3.OperationalError as error:
                 cause = str(error)
                 if not (tries_left and schema.may_pass(path, error)):
@@ -81,17 +87,21 @@ class Store:
         raise FencedError(f"Cannot open {path} for writing: {cause}. Check the disk and the owner.")
 
     @classmethod
-    async def _connect(cls, path: Path, lock_file: Path) -> Store:
+    async def _connect(cls, path: Path, lock_file: Path, clock: Clock) -> Store:
         uri, wait = f"{path.as_uri()}?mode=rw", WRITE_LOCK_WAIT_S
         db = sqlite3.connect(uri, timeout=wait, isolation_level=None, check_same_thread=False, uri=True)
         thread = aiosqlite.Connection(lambda: db, iter_chunk_size=1)
-        thread._thread.daemon = True  # Or a door that nobody closes would keep the interpreter from exiting.
+        # Or a door that nobody closes would keep the interpreter from exiting. aiosqlite has no setting for it.
+        thread._thread.daemon = True  # noqa: SLF001
         # If its start were cancelled, the thread would report to an event loop that may have closed by then.
         starting = asyncio.ensure_future(thread)
         try:
             await asyncio.shield(starting)
-            await thread.executescript(_PRAGMAS + "SELECT * FROM run; PRAGMA busy_timeout = 0;")
-            return cls(thread, db, path, lock_file)
+            await thread.executescript(_PRAGMAS)
+            if upgrade := migrations.upgrade_script(schema.check_format(db, path)):
+                await thread.executescript(upgrade)
+            db.execute("PRAGMA busy_timeout = 0")
+            return cls(thread, db, path, lock_file, clock)
         except BaseException:
             await asyncio.wait([starting])
             await thread.close()
@@ -113,6 +123,14 @@ class Store:
             self._may_write |= writes
             self._queue(job, None)
 
+    def defer(self, job: Callable[[Tx], object]) -> None:
+        """Queue a job that is worth no sync of its own. It runs first in the next batch that writes."""
+        self._deferred.append((job, None))
+
+    def is_file(self, found: os.stat_result) -> bool:
+        """Whether that is the database which this store opened."""
+        return (found.st_dev, found.st_ino) == self._guarded[0][1]
+
     @property
     def between_syncs(self) -> bool:
         """Whether `read_now` may be called."""
@@ -132,7 +150,7 @@ class Store:
         try:
             return read(self._reads)
         except sqlite3.Error as error:
-            self._raise_fence(f"The store cannot be read ({error})")
+            self.raise_fence(f"The store cannot be read ({error})")
             raise self._refusal() from None
 
     def confirm(self) -> None:
@@ -142,7 +160,7 @@ class Store:
         try:
             self._check_files(_STORE_FILES)
         except _Lost as error:
-            self._raise_fence(str(error))
+            self.raise_fence(str(error))
             raise self._refusal() from None
         # Requests that are ready to run already had come before this look, so it serves them too.
         self._confirmed = True
@@ -162,7 +180,7 @@ class Store:
     def _queue(self, job: Callable[[Tx], Any], future: asyncio.Future[Any] | None) -> None:
         self._jobs.append((job, future))
         if self._writer is None:
-            self._writer = self._loop.create_task(self._write())
+            self._writer = self._loop.create_task(self._write(), context=self._context)
 
     async def _write(self) -> None:
         batch: list[_Job] = []
@@ -170,8 +188,10 @@ class Store:
             while self._jobs and not self.fence:
                 if self._may_write and not self._begin() and not await poll_until(self._begin, WRITE_LOCK_WAIT_S):
                     raise _Lost(f"Another program held the store's write lock for {WRITE_LOCK_WAIT_S:g} s")
+                if self._deferred and self._may_write:
+                    self._jobs[:0], self._deferred = self._deferred, []
                 batch, self._jobs, self._may_write = self._jobs, [], False
-                tx = Tx(self._db, self.last_id, self.counters)
+                tx = Tx(self._db, self.last_id, self.counters, self.clock.now_ms())
                 outcomes = [self._run(job, future, tx) for job, future in batch]
                 await self._land(tx, len(batch))
                 self._publish(tx, batch, outcomes)
@@ -181,12 +201,12 @@ class Store:
         except (sqlite3.Error, _Lost) as error:
             with contextlib.suppress(sqlite3.Error):  # A failed transaction may stay open, and keep the write lock.
                 self._db.rollback()
-            self._raise_fence(str(error) if isinstance(error, _Lost) else f"A commit failed ({error})", batch)
+            self.raise_fence(str(error) if isinstance(error, _Lost) else f"A commit failed ({error})", batch)
         except asyncio.CancelledError:
-            self._raise_fence("The event loop is shutting down", batch)
+            self.raise_fence("The event loop is shutting down", batch)
         except Exception as error:
             logs.error("commit failed", error)
-            self._raise_fence(f"A commit failed ({describe(error)})", batch)
+            self.raise_fence(f"A commit failed ({describe(error)})", batch)
         finally:
             self._writer = None
 
@@ -250,7 +270,8 @@ class Store:
         self.last_id = tx.last_id
         for callback in tx.after:
             callback()
-        self.on_commit(tx)
+        for subscriber in self.subscribers:
+            subscriber(tx)
         for (_, future), (result, refusal) in zip(batch, outcomes, strict=True):
             if future is not None:
                 reject(future, refusal) if refusal else resolve(future, result)
@@ -265,7 +286,8 @@ class Store:
             except Exception as error:
                 reject(future, error)
 
-    def _raise_fence(self, cause: str, batch: Sequence[_Job] = ()) -> None:
+    def raise_fence(self, cause: str, batch: Sequence[_Job] = ()) -> None:
+        """Write nothing more, and refuse every job that has not been answered."""
         if self.fence:
             return
         self.fence = FencedError(

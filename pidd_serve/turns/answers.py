@@ -1,7 +1,7 @@
 """A turn's answer: the half that is streamed, what a cut leaves of it, and the final message.
 
 A replay is silent up to the last thing that was stored, so the text that was streamed before then never comes
-again. The turn's notes say where that text is: `kept` is how much of the half answer it makes up, and `cut` lists
+again. The turn's notes say where that text is: `kept` is how much of the partial answer it makes up, and `cut` lists
 the messages that earlier cuts left, each with the length of that part.
 """
 
@@ -16,18 +16,18 @@ from pidd_serve.store.rows import Request
 from pidd_serve.store.tx import Tx
 
 
-def keep(tx: Tx, half: PartialAnswer, turn: Request) -> None:
+def keep(tx: Tx, partial: PartialAnswer, turn: Request) -> None:
     """No later pass will stream again what has been streamed so far."""
-    if half.open and turn.notes.get("kept") != half.chars:
-        half.save(tx)
-        turn.notes["kept"] = half.chars
+    if partial.open and turn.notes.get("kept") != partial.chars:
+        partial.save(tx)
+        turn.notes["kept"] = partial.chars
         tx.save(turn)
 
 
-def cut(tx: Tx, half: PartialAnswer, turn: Request, stop_reason: str = "aborted") -> None:
+def cut(tx: Tx, partial: PartialAnswer, turn: Request, stop_reason: str = "aborted") -> None:
     kept = turn.notes.pop("kept", 0)
-    if half.open:
-        half.cut(tx, stop_reason)
+    if partial.open:
+        partial.cut(tx, stop_reason)
         if kept:
             turn.notes.setdefault("cut", []).append([tx.last_id, kept])
 
@@ -40,18 +40,18 @@ def appended(tx: Tx, turn: Request) -> None:
     tx.save(turn)
 
 
-def final_message(tx: Tx, half: PartialAnswer, turn: Request, returned: object) -> str | None:
+def final_message(tx: Tx, partial: PartialAnswer, turn: Request, returned: object) -> str | None:
     """The encoded message that a return value stands for. None stands for what was streamed, if anything was."""
     if returned is None:
-        if not half.open and "cut" not in turn.notes:
+        if not partial.open and "cut" not in turn.notes:
             return None
-        if half.chars > MAX_VALUE_BYTES:
+        if partial.chars > MAX_VALUE_BYTES:
             raise too_large("The streamed answer")
         earlier = [_first_text(tx.entry(id)["model"][0], chars) for id, chars in turn.notes.get("cut", ())]
-        returned = "".join(earlier) + half.text(tx)
+        returned = "".join(earlier) + partial.text(tx)
     if isinstance(returned, str):
         message = assistant_message(returned)
-        message["content"][:0] = half.thinking(tx)
+        message["content"][:0] = partial.thinking(tx)
     elif isinstance(returned, dict) and returned.get("role") == "assistant":
         message = returned
     else:

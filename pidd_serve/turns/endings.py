@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 from pidd_serve.door.context import InstanceContext
 from pidd_serve.errors import BadValueError, EffectInterrupted, ProcessLost, TransientError, TurnFailed
 from pidd_serve.protocol.codec import describe, error_text
-from pidd_serve.protocol.wire import Json, TurnState
+from pidd_serve.protocol.states import TurnState
+from pidd_serve.protocol.wire import Json
 from pidd_serve.store.rows import Request
 from pidd_serve.store.tx import Tx
 from pidd_serve.turns.lanes import Cause, Lanes, Spent, decide
@@ -23,7 +24,7 @@ class Ended(NamedTuple):
     state: TurnState
     reason: str | None = None
     message: str | None = None
-    stop_reason: str = "aborted"  # For the half answer.
+    stop_reason: str = "aborted"  # For the partial answer.
 
 
 class Interrupted(NamedTuple):
@@ -49,7 +50,7 @@ def main_error(error: BaseException) -> BaseException:
     return error
 
 
-def ending_of(error: BaseException, stage: InstanceContext, request: Request, last_output_at: int | None) -> Ending:
+def ending_of(error: BaseException, context: InstanceContext, request: Request, last_output_at: int | None) -> Ending:
     """What an exception from the turn function means."""
     error = main_error(error)
     if isinstance(error, EffectInterrupted):
@@ -57,10 +58,10 @@ def ending_of(error: BaseException, stage: InstanceContext, request: Request, la
     if isinstance(error, TurnFailed):
         return Ended("failed", error.reason[:200], error_text(error), "error")
     if isinstance(error, ProcessLost):
-        seen = "no_identifiers" if error.pid is None else stage.run._children.observe(error.pid)
+        seen = "no_identifiers" if error.pid is None else context.state.children.observe(error.pid)
         if error.pid is not None and seen == "no_identifiers":  # Killed and forgotten before the error was raised.
             seen = "not_observed_alive"
-        loss = stage.observed_loss(seen, replaced=False, last_output_at=last_output_at)
+        loss = context.observed_loss(seen, replaced=False, last_output_at=last_output_at)
         return Interrupted("child_lost", error_text(error), loss=loss)
     if isinstance(error, TransientError):
         return Interrupted("transient", error_text(error), error.retry_after)

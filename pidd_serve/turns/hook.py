@@ -6,8 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Final
 
 from pidd_serve.door.context import InstanceContext
-from pidd_serve.door.driver import Driver
-from pidd_serve.door.hook import AbortResult, DoorContext, DoorInput
+from pidd_serve.door.driver import Driver, DriverSource
 from pidd_serve.errors import UsageError
 from pidd_serve.turns.lanes import Lanes
 from pidd_serve.turns.runner import Runner
@@ -16,7 +15,7 @@ from pidd_serve.turns.turn import Turn
 _DEFAULT_LANES: Final = Lanes()
 
 
-class Turns:
+class Turns(DriverSource):
     """Runs `fn` for each input, one at a time, from a durable queue.
 
     With `replay=True` a turn that was cut is entered again from its top, and finds its finished steps. With
@@ -43,24 +42,6 @@ class Turns:
         self.fn, self.replay, self.lanes = fn, replay, lanes
         self.harness: str = harness or str(getattr(fn, "harness", "turns"))
         self.runs_commands = bool(getattr(fn, "runs_commands", False))
-        self._runner: Runner | None = None
 
-    def __door_driver__(self, stage: InstanceContext) -> Driver:
-        """Called by the door, which then hands inputs to the driver inside the commit that admits them."""
-        self._runner = Runner(stage, self.fn, self.replay, self.lanes)
-        return self._runner
-
-    async def submit(self, input: DoorInput, ctx: DoorContext) -> bool:
-        raise UsageError(
-            "Turns takes an input as the door admits it, so another hook cannot pass one on. "
-            "Give the Turns itself to App(hook=...), and put the other hook's logic in the turn function."
-        )
-
-    async def abort(self, ctx: DoorContext) -> AbortResult:
-        return await self._runner.abort(None) if self._runner else "idle"
-
-    async def close(self) -> None:
-        """The door closes the driver."""
-
-    def busy(self) -> bool:
-        return self._runner is not None and self._runner.busy()
+    def driver(self, context: InstanceContext) -> Driver:
+        return Runner(context, self.fn, self.replay, self.lanes)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Final, NamedTuple, NoReturn, TypeVar
 
 from pidd_serve.door.context import InstanceContext
-from pidd_serve.door.hook import DoorInput
+from pidd_serve.door.inputs import DoorInput
 from pidd_serve.errors import BadValueError
 from pidd_serve.limits import CATCH_UP_QUIET_S
 from pidd_serve.store.rows import Request, Step, StepKind
@@ -18,7 +18,6 @@ from pidd_serve.store.tx import Tx
 from pidd_serve.turns.calls import abandoned_thread, inside, pool_jobs
 from pidd_serve.turns.endings import Ended, Ending, Interrupted, Rested
 from pidd_serve.turns.replay import Replay, settle
-from pidd_serve.util import clock
 from pidd_serve.util.tasks import finish_within, poll_until, resolve
 
 T = TypeVar("T")
@@ -49,7 +48,7 @@ class Pass:
 
     def __init__(
         self,
-        stage: InstanceContext,
+        context: InstanceContext,
         request: Request,
         input: DoorInput,
         stored: dict[str, Step],
@@ -57,7 +56,7 @@ class Pass:
         replayable: bool,
         on_close: Callable[[Pass, Ending | None], None],
     ) -> None:
-        self.stage, self.request, self.input, self.replayable = stage, request, input, replayable
+        self.context, self.request, self.input, self.replayable = context, request, input, replayable
         self.replay = Replay(stored)
         self.task: asyncio.Task[None] | None = None
         self.closed = False  # The function may start nothing more.
@@ -117,7 +116,7 @@ class Pass:
         """Code between verbs runs on every pass, so a later one must give this branch that long to catch up."""
         if seconds > max(self._gap_s, _MIN_GAP_S) and not inside.get():
             # Waiting for a branch must not pass for a stall.
-            self._gap_s = round(min(seconds, _MAX_GAP_S, self.stage.options.stall_timeout / 2 or math.inf), 1)
+            self._gap_s = round(min(seconds, _MAX_GAP_S, self.context.options.stall_timeout / 2 or math.inf), 1)
 
     def code_changed(self, what: str) -> NoReturn:
         self.close(Ended("held", "code_changed", f"{what} Deploy code that fits the stored steps, then resume it."))
@@ -137,7 +136,11 @@ class Pass:
                 if unmet := min(self.replay.unmet_effects, default=None):
                     self.code_changed(f"The new effect {name!r} would start, but the stored effect {unmet!r} is unmet.")
             # One that is part of a started effect goes ahead, or that one would be cut.
-            if self.replayable and self.stage.stopping in ("drain", "park") and self.effects.isdisjoint(inside.get()):
+            if (
+                self.replayable
+                and self.context.stop.reason in ("drain", "park")
+                and self.effects.isdisjoint(inside.get())
+            ):
                 await poll_until(lambda: self.closed or self._all_halted(), math.inf)
                 self.close(Interrupted("drain"))
             self.check_open()
@@ -160,7 +163,7 @@ class Pass:
             self.review(tx)
             return [result]
 
-        results = await self.stage.store.commit(job)
+        results = await self.context.store.commit(job)
         self._heard_at = time.monotonic()
         if not results:
             raise Closed
@@ -198,8 +201,9 @@ class Pass:
 
     def record_wait(self, tx: Tx, wake_at: int | None) -> None:
         if self.request.state != "waiting" or self.request.turn.get("wakeAt") != wake_at:
-            self.stage.half.save(tx)
-            tx.move_turn(self.request, "waiting", wakeAt=wake_at)
+            self.context.note_work_ended()
+            self.context.partial.save(tx)
+            tx.move_turn(self.request, "waiting", wakeAt=wake_at)  # type: ignore[arg-type]
         # A wait inside a step is work that a crash cuts, though clients see the turn as waiting.
         if self.request.notes.get("working", False) != bool(self.steps):
             self.request.notes["working"] = bool(self.steps)
@@ -222,7 +226,7 @@ class Pass:
     def reading(self, name: str) -> Iterator[None]:
         """Around a read of the store, which has to wait if a commit is under way."""
         with self.working(name), contextlib.ExitStack() as stack:
-            if not self.stage.store.between_syncs:
+            if not self.context.store.between_syncs:
                 stack.enter_context(self.replay.keeping_places())
             yield
 
@@ -254,20 +258,21 @@ class Pass:
     def track_abandoned(self, cancellation: BaseException) -> None:
         """The same for a thread that the turn's code had started by itself."""
         if has_ended := abandoned_thread(cancellation):
-            self.track_thread(self.stage.tasks.start(poll_until(has_ended, math.inf)))
+            self.track_thread(self.context.tasks.start(poll_until(has_ended, math.inf)))
 
     def let_react(self) -> None:
         """Put off calling the turn waiting. If it were parked or lost now, a branch would be left behind."""
 
         def over() -> None:
             self._reacting = None
-            self.stage.store.post(self.review)
+            self.context.changes.notify()
+            self.context.store.post(self.review)
 
         if self._reacting:
             self._reacting.cancel()
         # A stored wait that the replay has yet to reach may have an earlier deadline, or its answer.
         seconds = self._catch_up_s if self.replay.unmet_waits else REACTION_S
-        self._reacting = self.stage.loop.call_later(seconds, over)
+        self._reacting = self.context.loop.call_later(seconds, over)
 
     def take_answer(self, tx: Tx, step: Step) -> None:
         """An ask's answer is being stored. Its branch may be waiting, or a replay may not have reached it yet."""
@@ -297,15 +302,15 @@ class Pass:
 
     def heard(self) -> None:
         self._heard_at = time.monotonic()
-        self.output_at = clock.now_ms()
+        self.output_at = self.context.clock.now_ms()
 
     def watch_for_stall(self) -> None:
-        limit = self.stage.options.stall_timeout
+        limit = self.context.options.stall_timeout
         if not limit:
             return
         silent = 0 if self.only_waits() else time.monotonic() - self._heard_at
         if silent < limit:
-            self._stall_timer = self.stage.loop.call_later(max(limit - silent, 0.001), self.watch_for_stall)
+            self._stall_timer = self.context.loop.call_later(max(limit - silent, 0.001), self.watch_for_stall)
         else:
             self.close(Ended("failed", "stalled", f"The turn was silent for --stall-timeout ({limit:g} s)."))
 
@@ -320,7 +325,7 @@ class Pass:
         return self._stop_requested
 
     def check_open(self) -> None:
-        if self.closed or self.stage.store.fence:
+        if self.closed or self.context.store.fence:
             raise Closed
 
     async def cancel_branch(self) -> NoReturn:
@@ -337,7 +342,7 @@ class Pass:
 
     def close(self, ending: Ending | None) -> None:
         """End the pass. The first ending stands. None means that the ending is stored already."""
-        grace_s = self.stage.options.abort_timeout / 2
+        grace_s = self.context.options.abort_timeout / 2
         if self.closed:
             self._grace_ends = min(self._grace_ends, time.monotonic() + grace_s)
             return
@@ -350,7 +355,7 @@ class Pass:
             self.unsaved = {name: step for name, step in self.unsaved.items() if step.state != "dropped"}
         if self.replayable and isinstance(ending, Interrupted) and ending.cause != "drain":
             # Nobody has asked for a stop, and the retry would be held at an effect that was cut.
-            grace_s = max(grace_s, self.stage.options.stall_timeout or math.inf)
+            grace_s = max(grace_s, self.context.options.stall_timeout or math.inf)
         self._grace_ends = time.monotonic() + grace_s
         self._on_close(self, ending)
 
@@ -376,8 +381,8 @@ class Pass:
             elif task in tasks:
                 task.cancel()
         for job in {job for task in tasks for job in jobs.get(task, ())}:
-            self.track_thread(self.stage.tasks.start(poll_until(job.done, math.inf)))
-        ends = time.monotonic() + self.stage.options.abort_timeout
+            self.track_thread(self.context.tasks.start(poll_until(job.done, math.inf)))
+        ends = time.monotonic() + self.context.options.abort_timeout
         # Some threads come to light only as their tasks end.
-        await finish_within(self.stage.options.abort_timeout, tasks)
+        await finish_within(self.context.options.abort_timeout, tasks)
         return await finish_within(max(ends - time.monotonic(), 0), [*tasks, *self._threads])

@@ -5,21 +5,19 @@ Its state changes only in jobs, so it is always that of the store.
 
 from __future__ import annotations
 
-import asyncio
 import contextvars
 import inspect
 import math
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Final
 
-from pidd_serve.door.context import InstanceContext, caught
-from pidd_serve.door.hook import AbortResult, DoorInput
-from pidd_serve.door.plain import busy_error
+from pidd_serve.door.context import InstanceContext
+from pidd_serve.door.driver import busy_error
+from pidd_serve.door.inputs import AbortResult, DoorInput
 from pidd_serve.errors import BadRequestError, BadValueError, ConflictError, FencedError, NotFoundError, QueueFullError
 from pidd_serve.limits import MAX_QUEUED_TURNS
 from pidd_serve.protocol.codec import canonical, encode
-from pidd_serve.protocol.wire import OPEN_STATES, TurnState
+from pidd_serve.protocol.states import OPEN_STATES, TurnState
 from pidd_serve.store.rows import Request, Step
 from pidd_serve.store.tx import Tx
 from pidd_serve.turns import answers
@@ -30,7 +28,7 @@ from pidd_serve.turns.queue import Queue
 from pidd_serve.turns.steers import joined_steers, read_input, say_once
 from pidd_serve.turns.turn import Turn
 from pidd_serve.util import logs
-from pidd_serve.util.tasks import poll_until, sleep_until
+from pidd_serve.util.tasks import caught, poll_until
 
 # An abort's reply waits this long for the turn's code to go, so that the run is usually at rest by then.
 _ABORT_SETTLE_S: Final = 0.25
@@ -38,22 +36,21 @@ _ABORT_SETTLE_S: Final = 0.25
 
 class Runner:
     def __init__(
-        self, stage: InstanceContext, fn: Callable[[Turn], Awaitable[object]], replay: bool, lanes: Lanes
+        self, context: InstanceContext, fn: Callable[[Turn], Awaitable[object]], replay: bool, lanes: Lanes
     ) -> None:
-        self._stage, self._fn, self._replay, self._lanes = stage, fn, replay, lanes
+        self._context, self._fn, self._replay, self._lanes = context, fn, replay, lanes
         self._queue = Queue()
         self._current: Request | None = None  # The turn that runs or waits.
         self._pass: Pass | None = None  # The code that is running. It may outlast an aborted turn.
-        self._alarm: asyncio.Task[None] | None = None  # Wakes a waiting turn that has no pass.
+        self._alarm: int | None = None  # Wakes a waiting turn that has no pass.
         self._started = False
-        self._context = contextvars.copy_context()
-        stage.run._before_message = self._save_reads
+        self._variables = contextvars.copy_context()
 
     # Opening
 
     def recover(self, tx: Tx, turns: list[Request], local_check: str) -> None:
-        stage = self._stage
-        loss = stage.observed_loss(local_check, replaced=True, last_output_at=tx.half_saved_at())
+        context = self._context
+        loss = context.observed_loss(local_check, replaced=True, last_output_at=tx.partial_saved_at())
         for turn in turns:
             if turn.state == "queued":
                 self._queue.add(turn)
@@ -62,13 +59,13 @@ class Runner:
                 if turn.state == "running" or turn.notes.get("working") or not self._may_replay(turn):
                     self._record(tx, turn, Interrupted("crash", loss=loss))
         if self._current is None:
-            stage.half.cut(tx)
+            context.partial.cut(tx)
         else:
-            stage.feed.start_run(tx, self._current.request_id)
+            context.feed.start_run(tx, self._current.request_id)
 
     async def open(self) -> None:
         if hasattr(self._fn, "open"):
-            await self._fn.open(self._stage.run)
+            await self._fn.open(self._context.run)
 
     def start(self, tx: Tx) -> None:
         self._started = True
@@ -143,9 +140,9 @@ class Runner:
             self._advance(tx)
             return bool(turn or withdrawn), pass_ if turn else None
 
-        aborted, pass_ = await self._stage.store.commit(job)
+        aborted, pass_ = await self._context.store.commit(job)
         if pass_ is not None:
-            bound = self._stage.options.abort_timeout
+            bound = self._context.options.abort_timeout
             await poll_until(lambda: not pass_.effects, bound * 0.55)
             await poll_until(lambda: self._pass is not pass_, min(_ABORT_SETTLE_S, bound / 5))
         return "aborted" if aborted else "idle"
@@ -176,7 +173,7 @@ class Runner:
             elif turn.state == "waiting":
                 tx.move_turn(turn, "waiting", wakeAt=tx.at)
 
-    def resume(self, tx: Tx, request_id: str) -> Request:
+    def resume(self, tx: Tx, request_id: str, accept: bool) -> Request:
         turn = tx.request(request_id)
         if turn is None:
             raise NotFoundError(f"No request with the id {request_id!r} was ever admitted.")
@@ -196,19 +193,19 @@ class Runner:
     # Stopping
 
     async def cut(self) -> None:
-        stage, pass_ = self._stage, self._pass
+        context, pass_ = self._context, self._pass
         self._silence_alarm()
         if pass_ is not None:
             pass_.interrupt()
             await poll_until(lambda: pass_.wound_down, math.inf)
-        stage.post(lambda tx: stage.feed.end_run(tx, (self._current and self._current.state) or "done"))
+        context.post(lambda tx: context.feed.end_run(tx, (self._current and self._current.state) or "done"))
         if hasattr(self._fn, "close"):
-            await stage.call_bounded("close", self._fn.close)
+            await context.call_bounded("close", self._fn.close)
 
     # Running turns
 
     def _can_start(self) -> bool:
-        return self._started and self._pass is None and not self._stage.stopping
+        return self._started and self._pass is None and not self._context.stop.reason
 
     def _may_replay(self, turn: Request) -> bool:
         return self._replay and bool(turn.notes.get("replay"))
@@ -224,20 +221,19 @@ class Runner:
         elif turn.turn.get("wakeAt", math.inf) <= tx.at or _continues_at_once(turn):
             self._begin(tx, turn)
         elif "wakeAt" in turn.turn and self._alarm is None:
-            self._alarm = self._stage.tasks.start(self._ring(turn.turn["wakeAt"]))
+            self._alarm = self._context.timers.add(turn.turn["wakeAt"], self._ring)
 
-    async def _ring(self, at: int) -> None:
-        await sleep_until(at)
+    def _ring(self) -> None:
         self._alarm = None
-        self._stage.store.post(self._advance)
+        self._context.store.post(self._advance)
 
     def _begin(self, tx: Tx, turn: Request, input: DoorInput | None = None, content: str | None = None) -> None:
-        stage = self._stage
+        context = self._context
         input = input or read_input(tx, turn.input)
         stored = tx.steps(turn) if turn.notes.get("steps") else {}
         if self._current is not turn:
             self._current = turn
-            stage.feed.start_run(tx, turn.request_id)
+            context.feed.start_run(tx, turn.request_id)
         self._silence_alarm()
         after_failure = turn.state == "queued" or turn.turn.get("lane") == "transient_failure"
         turn.notes["replay"] = self._replay
@@ -246,23 +242,17 @@ class Runner:
         for steer in joined_steers(tx, turn):
             if steer.state not in OPEN_STATES:  # It ended with the turn, which has been resumed since.
                 tx.move_turn(steer, "running")
-        pass_ = self._pass = Pass(stage, turn, input, stored, replayable=self._replay, on_close=self._conclude)
+        pass_ = self._pass = Pass(context, turn, input, stored, replayable=self._replay, on_close=self._conclude)
         tx.after.append(lambda: self._launch(pass_, Turn(pass_, self._queue, after_failure=after_failure)))
 
-    def _save_reads(self, tx: Tx) -> None:
-        """A call of `history` must be on disk no later than a message that it did not see."""
-        if self._pass is not None and not self._pass.recorded:
-            self._pass.save_unsaved(tx)
-
     def _silence_alarm(self) -> None:
-        if self._alarm:
-            self._alarm.cancel()
-            self._alarm = None
+        self._context.timers.cancel(self._alarm)
+        self._alarm = None
 
     def _launch(self, pass_: Pass, turn: Turn) -> None:
         if not pass_.closed:
             # In a context of its own, or it would inherit that of whichever task began the batch.
-            pass_.task = self._context.run(self._stage.tasks.start, self._play(pass_, turn))
+            pass_.task = self._variables.run(self._context.tasks.start, self._play(pass_, turn))
             pass_.watch_for_stall()
 
     async def _play(self, pass_: Pass, turn: Turn) -> None:
@@ -270,10 +260,12 @@ class Runner:
         pass_.task = None
         if error is not None:
             pass_.track_abandoned(error)
-        if self._stage.store.fence:
+        if self._context.store.fence:
             pass_.close(None)
         elif not pass_.closed:
-            ending = Returned(value) if error is None else ending_of(error, self._stage, pass_.request, pass_.output_at)
+            ending = (
+                Returned(value) if error is None else ending_of(error, self._context, pass_.request, pass_.output_at)
+            )
             pass_.close(ending)
 
     def _enter(self, turn: Turn) -> Awaitable[object]:
@@ -284,48 +276,48 @@ class Runner:
 
     def _conclude(self, pass_: Pass, ending: Ending | None) -> None:
         """A pass has closed. Once its code has ended, its ending is stored and the next turn may start."""
-        stage = self._stage
+        context = self._context
 
         def job(tx: Tx) -> None:
             if ending is not None and not pass_.recorded:
                 self._record(tx, pass_.request, ending)
-            if not stage.stuck:
+            if not context.stop.stuck:
                 self._pass = None
                 self._advance(tx)
-            stage.worked_at = time.monotonic()
+            context.note_work_ended()
 
         async def wind_down() -> None:
-            await caught(stage.store.commit, lambda tx: None)  # An abort is on disk before the turn hears of it.
+            await caught(context.store.commit, lambda tx: None)  # An abort is on disk before the turn hears of it.
             if not await pass_.wind_down():
-                logs.error("turn did not stop", requestId=pass_.request.request_id, harness=stage.harness)
-                stage.stuck = FencedError(
+                logs.error("turn did not stop", requestId=pass_.request.request_id, harness=context.harness)
+                context.stop.stuck = FencedError(
                     f"The code of turn {pass_.request.request_id!r} was still running a whole --abort-timeout after it "
                     "was cancelled, so this instance gave up. Start the run again. Async steps can be cancelled."
                 )
-                stage.stop("fence")
-            stage.store.post(job)
+                context.stop.ask("fence")
+            context.store.post(job)
             pass_.wound_down = True
 
         if pass_.has_code_running():
-            stage.tasks.start(wind_down())
+            context.tasks.start(wind_down())
         else:
-            stage.store.post(job)
+            context.store.post(job)
             pass_.wound_down = True
 
     # Recording endings
 
     def _record(self, tx: Tx, turn: Request, ending: Ending) -> None:
-        half, pass_ = self._stage.half, self._pass
+        partial, pass_ = self._context.partial, self._pass
         if pass_ is not None:
             pass_.recorded = True
         if isinstance(ending, Returned):
             try:
-                final = answers.final_message(tx, half, turn, ending.value)
+                final = answers.final_message(tx, partial, turn, ending.value)
             except BadValueError as error:
                 ending = Ended("failed", "error", error.message, "error")
             else:
                 if final is not None:
-                    self._stage.run._append_message(tx, "pi.assistant", final)
+                    self._context.partial.append_message(tx, "pi.assistant", final)
                     answers.appended(tx, turn)
                 self._end(tx, turn, "done")
                 return
@@ -336,10 +328,10 @@ class Runner:
             # An answer that came after the pass had closed has made the turn due.
             pass_.record_wait(tx, min(filter(None, (ending.wake_at, turn.turn.get("wakeAt"))), default=None))
         elif isinstance(ending, Ended):
-            answers.cut(tx, half, turn, ending.stop_reason)
+            answers.cut(tx, partial, turn, ending.stop_reason)
             self._end(tx, turn, ending.state, reason=ending.reason, message=ending.message)
         else:
-            answers.cut(tx, half, turn)
+            answers.cut(tx, partial, turn)
             state, fields = next_state(tx, turn, ending, self._lanes, replay=self._may_replay(turn))
             if state != "waiting":
                 self._end(tx, turn, state, **fields)
@@ -363,7 +355,7 @@ class Runner:
         if turn is self._current:
             self._current = None
             self._silence_alarm()
-            self._stage.feed.end_run(tx, state)
+            self._context.feed.end_run(tx, state)
 
 
 def _continues_at_once(turn: Request) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pidd_serve.door.hook import DoorInput
+from pidd_serve.door.inputs import DoorInput
 from pidd_serve.protocol.codec import encode
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Request

@@ -7,10 +7,10 @@ import contextvars
 import functools
 import time
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, Concatenate, Final, ParamSpec, TypeAlias, TypeVar
+from typing import Any, Concatenate, Final, ParamSpec, TypeAlias, TypeVar, cast
 
 from pidd_serve.access.secrets import Secrets
-from pidd_serve.door.hook import DoorInput
+from pidd_serve.door.inputs import DoorInput
 from pidd_serve.errors import BadValueError, EffectInterrupted, StepFailed, TransientError, TurnFailed
 from pidd_serve.options import Options, is_seconds
 from pidd_serve.protocol.codec import canonical, decode, encode, encode_value, error_text
@@ -26,7 +26,7 @@ from pidd_serve.turns.passes import REACTION_S, Closed, Pass
 from pidd_serve.turns.queue import Queue
 from pidd_serve.turns.steers import read_input, take_steers
 from pidd_serve.util import clock
-from pidd_serve.util.tasks import sleep_until
+from pidd_serve.util.tasks import resolve
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -41,8 +41,8 @@ def _verb(method: _Verb[P, T]) -> _Verb[P, T]:
 
     @functools.wraps(method)
     async def guarded(turn: Turn, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        pass_ = turn._pass
-        if asyncio.get_running_loop() is not turn._stage.loop:
+        pass_ = turn._pass  # noqa: SLF001
+        if asyncio.get_running_loop() is not pass_.context.loop:
             raise BadValueError(
                 f"t.{method.__name__} was awaited on another event loop. Make the function that calls it async."
             )
@@ -61,13 +61,13 @@ def _verb(method: _Verb[P, T]) -> _Verb[P, T]:
 
 class Turn:
     def __init__(self, pass_: Pass, queue: Queue, *, after_failure: bool) -> None:
-        self._pass, self._queue, self._stage = pass_, queue, pass_.stage
+        self._pass, self._queue, self._context = pass_, queue, pass_.context
         self._after_failure = after_failure
         self._streamed = False  # It has streamed text that a replay would stream again.
         self._counts: dict[str, int] = {}
         self.request_id: str = pass_.input.request_id
         self.content: Content = pass_.input.content
-        self.run: Run = pass_.stage.run
+        self.run: Run = pass_.context.run
 
     @property
     def text(self) -> str:
@@ -76,12 +76,12 @@ class Turn:
     @functools.cached_property
     def secrets(self) -> Secrets:
         """For harnesses: what to keep from children, and to mask in their output."""
-        return Secrets(tokens=self._stage.tokens)
+        return self._context.secrets()
 
     @property
     def options(self) -> Options:
         """For harnesses: the settings of this instance."""
-        return self._stage.options
+        return self._context.options
 
     @property
     def stop_requested(self) -> asyncio.Event:
@@ -90,11 +90,11 @@ class Turn:
 
     def adopt(self, pid: int, *, mark: str | None = None) -> None:
         """As `DoorContext.adopt`: the group is killed when the instance ends, however it ends."""
-        self.run._children.adopt(pid, mark)
+        self._context.state.children.adopt(pid, mark)
 
     async def kill(self, pid: int) -> None:
         """Kill an adopted child now, with its group and whatever has its mark, and wait for their end."""
-        await self.run._children.kill_and_wait(pid)
+        await self._context.state.children.kill_and_wait(pid)
 
     # Provisional output
 
@@ -108,7 +108,7 @@ class Turn:
 
     def emit(self, event: Json) -> None:
         """Send a provisional event: `message_update`, or `tool_execution_start`, `_update` or `_end`."""
-        self._publish(self._stage.provisional(event))
+        self._publish(self._context.provisional.job_for(event))
 
     def alive(self) -> None:
         """Say that a silent turn is making progress, so that it is not taken for stalled."""
@@ -157,13 +157,13 @@ class Turn:
         stored = await self._meet(name, "sleep")
         if stored is not None and stored.state == "done":
             return await pass_.collect(name)
-        deadline = decode(stored.value) if stored else clock.after_ms(clock.now_ms() + 1, seconds)
+        deadline = decode(stored.value) if stored else clock.after_ms(self._context.clock.now_ms() + 1, seconds)
         step = new_step(name, "sleep", "started", deadline)
         with noting_drop(pass_, step):
-            if deadline > clock.now_ms() and (stored or seconds):
+            if deadline > self._context.clock.now_ms() and (stored or seconds):
                 with pass_.waiting(name, deadline):
                     await self._save(None if stored else step)
-                    await sleep_until(deadline)
+                    await self._sleep_until(deadline)
             elif stored:
                 pass_.replay.line_up(name, fresh=False)  # Other branches keep quiet until they have caught up.
             pass_.check_open()
@@ -185,22 +185,22 @@ class Turn:
             pass_.code_changed(f"The ask {name!r} is stored with another question.")
         if step is None or step.state == "started":
             step = await self._wait_for_answer(new_step(name, "ask", "started"), None if step else asked)
-        elif not self._stage.store.between_syncs:
+        elif not self._context.store.between_syncs:
             with pass_.reading(name):
-                await self._stage.store.view(lambda reads: None)  # The answer may be in the commit that is under way.
+                await self._context.store.view(lambda reads: None)  # The answer may be in the commit that is under way.
         await pass_.collect(name)
         return decode(step.value)["answer"]
 
     @_verb
     async def append_message(self, name: str, message: Json) -> int:
-        """Append a message once over all passes, and return its entry's id. An assistant's ends the half answer."""
+        """Append a message once over all passes, and return its entry's id. An assistant's ends the partial answer."""
         pass_ = self._pass
         kind, encoded = encode_message(message)
         step = pass_.meet(name, "message")
         new = new_step(name, "message", "done")
 
         def append(tx: Tx) -> Step:
-            self.run._append_message(tx, kind, encoded)
+            self._context.partial.append_message(tx, kind, encoded)
             if kind == "pi.assistant":
                 answers.appended(tx, pass_.request)
             pass_.save(tx, done := new._replace(value=encode(tx.last_id)))
@@ -217,10 +217,10 @@ class Turn:
     @_verb
     async def history(self, limit: int | None = None) -> list[Json]:
         """The newest messages of the conversation, oldest first, this turn's input included."""
-        pass_, name, stage = self._pass, self._next_name("history"), self._stage
+        pass_, name, context = self._pass, self._next_name("history"), self._context
         step = pass_.meet(name, "history")
         if step is None:
-            step = new_step(name, "history", "done", stage.store.last_id)
+            step = new_step(name, "history", "done", context.store.last_id)
             self._save_soon(step)
         with pass_.reading(name):
             entries = await self.run.entries(before=int(step.value) + 1, limit=limit, messages=True)
@@ -234,7 +234,7 @@ class Turn:
         if step is not None:
             ids = decode(step.value)
             with pass_.reading(name):
-                return await self._stage.store.view(lambda reads: [read_input(reads, id) for id in ids])
+                return await self._context.store.view(lambda reads: [read_input(reads, id) for id in ids])
         empty = new_step(name, "steers", "done", [])
         if not self._queue.has_steers():
             self._save_soon(empty)  # At the latest with the next steer.
@@ -275,6 +275,14 @@ class Turn:
             return step
         return await await_drop(self._pass, step, after_failure=self._after_failure)
 
+    async def _sleep_until(self, deadline: int) -> None:
+        due: asyncio.Future[None] = self._context.loop.create_future()
+        timer = self._context.timers.add(deadline, lambda: resolve(due, None))
+        try:
+            await due
+        finally:
+            self._context.timers.cancel(timer)
+
     async def _result(self, step: Step, cause: BaseException | None) -> Any:
         """A result always comes from its stored form, so that the first pass sees what a replay will."""
         await self._pass.collect(step.name)
@@ -297,10 +305,11 @@ class Turn:
 
         def save() -> None:
             if read.name in self._pass.unsaved and not self._pass.closed:
-                self._stage.store.post(self._pass.review)
+                self._context.store.post(self._pass.review)
 
         self._pass.unsaved[read.name] = read
-        self._stage.loop.call_later(REACTION_S, save)
+        self._context.store.defer(lambda tx: None if self._pass.recorded else self._pass.save_unsaved(tx))
+        self._context.loop.call_later(REACTION_S, save)
 
     def _keep_streamed(self, name: str) -> None:
         """What was streamed up to the verb `name` stands, unless it may be that of a step that could run again."""
@@ -308,12 +317,12 @@ class Turn:
 
         def keep(tx: Tx) -> None:
             if not pass_.recorded:
-                answers.keep(tx, self._stage.half, pass_.request)
+                answers.keep(tx, self._context.partial, pass_.request)
                 pass_.save_unsaved(tx)
 
         if self._streamed and not inside.get() and pass_.steps.keys() <= {name}:
             self._streamed = False
-            self._stage.store.post(keep)
+            self._context.store.post(keep)
 
     async def _run_effect(self, intent: Step, fn: Callable[[], Any]) -> tuple[Step, BaseException | None]:
         pass_, outcome, cause, intended = self._pass, intent, None, False
@@ -337,13 +346,13 @@ class Turn:
             # with no result and raises EffectInterrupted, instead of charging a card a second time.
             self._keep_streamed(intent.name)
             await pass_.commit(begin)
-            if not intended or pass_.recorded or self._stage.store.fence:
+            if not intended or pass_.recorded or self._context.store.fence:
                 raise Closed
             outcome, cause = await self._call(intent, fn)
             self._keep_streamed(intent.name)
         finally:
             # The journal says how an effect ended even when its turn has been aborted meanwhile.
-            stored = self._stage.store.commit(finish)
+            stored = self._context.store.commit(finish)
         await stored
         pass_.heard()
         return outcome, cause
@@ -354,10 +363,10 @@ class Turn:
 
         def open_ask(tx: Tx) -> None:
             if asked is not None and name in pass_.waits:
-                id = tx.open_ask(pass_.request, name, asked)
+                id = tx.open_ask(pass_.request, name, cast(Any, asked))
                 pass_.save(tx, started._replace(value=encode({"id": id, "question": asked["question"]})))
 
-        answer: asyncio.Future[Step] = self._stage.loop.create_future()
+        answer: asyncio.Future[Step] = self._context.loop.create_future()
         with noting_drop(pass_, started), pass_.waiting(name, None, answer):
             self._keep_streamed(name)
             await pass_.commit(open_ask)
@@ -394,11 +403,11 @@ class Turn:
         if not isinstance(text, str):
             raise BadValueError(f"Only a string can be streamed, not {type(text).__name__}.")
         if text:
-            self._publish(lambda tx: self._stage.add_delta(tx, type_, text))
+            self._publish(lambda tx: self._context.provisional.add_delta(tx, type_, text))
 
     def _publish(self, job: Callable[[Tx], None]) -> None:
         pass_ = self._pass
         pass_.heard()
         if pass_.replay.live and not pass_.closed:
             self._streamed = True
-            self._stage.post(lambda tx: None if pass_.recorded else job(tx), writes=False)
+            self._context.post(lambda tx: None if pass_.recorded else job(tx), writes=False)

@@ -11,6 +11,19 @@ def now_ms() -> int:
     return int(time.time() * 1000)
 
 
+class Clock:
+    """One instance's wall clock. Only a test moves it."""
+
+    def __init__(self) -> None:
+        self._ahead_ms = 0
+
+    def now_ms(self) -> int:
+        return now_ms() + self._ahead_ms
+
+    def skip(self, seconds: float) -> None:
+        self._ahead_ms += int(seconds * 1000)
+
+
 def after_ms(start_ms: int, seconds: float) -> int:
     """The deadline `seconds` after `start_ms`."""
     return int(min(start_ms + seconds * 1000, LATEST_MS))

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import time
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, Final, TypeVar
 
-from pidd_serve.util import clock, logs
+from pidd_serve.util import logs
 
 T = TypeVar("T")
 
-_CLOCK_CHECK_S: Final = 0.5
 _POLL_S: Final = 0.02
 
 
@@ -42,6 +42,39 @@ class Tasks:
             logs.error("task failed", error)
 
 
+class Changes:
+    """Lets tasks wait for some state to change. Whoever changes it calls `notify`."""
+
+    def __init__(self) -> None:
+        self._waiters: set[asyncio.Future[None]] = set()
+
+    def notify(self, *_: object) -> None:
+        for waiter in self._waiters:
+            resolve(waiter, None)
+
+    async def wait(self, seconds: float = math.inf) -> None:
+        """Until the next change, or for `seconds`."""
+        loop = asyncio.get_running_loop()
+        waiter: asyncio.Future[None] = loop.create_future()
+        timer = None if seconds == math.inf else loop.call_later(seconds, resolve, waiter, None)
+        self._waiters.add(waiter)
+        try:
+            await waiter
+        finally:
+            self._waiters.discard(waiter)
+            if timer:
+                timer.cancel()
+
+    async def until(self, condition: Callable[[], object], seconds: float = math.inf) -> bool:
+        """Whether the condition came true in time."""
+        deadline = time.monotonic() + seconds
+        while not condition():
+            if (left := deadline - time.monotonic()) <= 0:
+                return False
+            await self.wait(left)
+        return True
+
+
 def resolve(future: asyncio.Future[T], value: T) -> None:
     """Set a result, unless whoever waited for it has gone."""
     if not future.done():
@@ -63,7 +96,7 @@ async def finish_within(seconds: float, futures: Iterable[asyncio.Future[Any]]) 
 
 
 async def poll_until(condition: Callable[[], object], seconds: float) -> bool:
-    """Wait for something that sends no notice of its change, such as a hook's `busy()`."""
+    """Only for what nothing can announce: a plain hook's `busy()`, another program's lock, a stranger's death."""
     deadline = time.monotonic() + seconds
     pause = 0.001
     while not condition():
@@ -74,7 +107,11 @@ async def poll_until(condition: Callable[[], object], seconds: float) -> bool:
     return True
 
 
-async def sleep_until(deadline_ms: int) -> None:
-    """Sleep to a wall-clock deadline, in short naps because that clock can jump."""
-    while (left_ms := deadline_ms - clock.now_ms()) > 0:
-        await asyncio.sleep(min(left_ms / 1000, _CLOCK_CHECK_S))
+async def caught(call: Callable[..., Awaitable[Any]], *args: object) -> tuple[Any, BaseException | None]:
+    """Call user code as the body of a task. Nothing that it raises gets out, not even `SystemExit`."""
+    try:
+        return await call(*args), None
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        return None, error

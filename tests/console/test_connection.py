@@ -45,7 +45,7 @@ def test_a_restart_in_mid_answer_doubles_no_text(runs, open_tab, end, moment):
     tab = open_tab(door.address)
     tab.send("count")
     tab.shows(".assistant", "one two ")
-    until(lambda: read_store(Layout(runs.dir), Reads.half_pieces), "the half answer is stored")
+    until(lambda: read_store(Layout(runs.dir), Reads.partial_pieces), "the partial answer is stored")
     getattr(door, end)()
     tab.in_state("Reconnecting")
     start_again(runs, door)

@@ -74,7 +74,7 @@ def test_status_and_the_snapshot_show_the_queue_and_the_asks(serve):
         return await t.ask("sure", "Sure?")
 
     door = serve(Turns(turn, replay=True, harness="asker"))
-    idle = {"run": "run", "generation": 1, "status": "running", "harness": "asker", "wakeAt": None}
+    idle = {"run": "run", "generation": 1, "status": "running", "harness": "asker", "held": [], "wakeAt": None}
     assert door.status() == {**idle, "busy": {"kind": "idle"}, "queued": 0, "asks": []}
     door.submit("r1")
     ask = door.until_ask()
@@ -176,7 +176,7 @@ def test_a_reader_that_falls_behind_is_told_so_and_can_resume(runs, door, monkey
     monkeypatch.setattr(feed, "MAX_READER_LAG_BYTES", 2**20)
     slow, healthy = door.events(after=0), door.events(after=0)
     door.emit(START)
-    while len(door.hook.ctx._stage.feed.readers) == 2:
+    while len(door.hook.ctx._context.feed.readers) == 2:
         healthy.until("entry_appended", entry=door.append("note", "x" * 2**18))
     assert (slow.until_end(), runs_of(slow)) == ("lagging", ["start", "end"])
     resumed = door.events({"Last-Event-ID": slow.last_id}, after=0)
@@ -202,7 +202,7 @@ def test_readers_with_and_without_ids_get_small_and_large_frames_in_order(runs, 
 def test_a_reader_that_hangs_up_leaves_the_feed(door):
     door.events().close()
     assert door.http.head("/events").status_code == 200
-    until(lambda: not door.hook.ctx._stage.feed.readers)
+    until(lambda: not door.hook.ctx._context.feed.readers)
 
 
 @pytest.fixture

@@ -126,7 +126,9 @@ def test_after_a_kill_a_dispatch_is_unknown_for_good_and_an_open_turn_is_held(ru
     with connect(door) as client:
         client.sendall(posted("/submit", {"requestId": "r2", "content": "hang"}))
         runs.reached("hang")
-        until(lambda: read_store(Layout(runs.dir), lambda reads: reads.half_pieces()), "the half answer is stored")
+        until(
+            lambda: read_store(Layout(runs.dir), lambda reads: reads.partial_pieces()), "the partial answer is stored"
+        )
         door.kill()
     assert door_took(runs.dir, "r2") == "ADMITTED"
 

@@ -3,7 +3,6 @@
 # The text of a turn says what it does.
 ERRANDS = """
 import re
-from pidd_serve.util import clock
 
 async def turn(t):
     word, _, rest = t.text.partition(" ")
@@ -14,8 +13,8 @@ async def turn(t):
     elif word == "ask":
         await t.ask("go", "Go?")
         if rest:
-            now = clock.now_ms()
-            clock.now_ms = lambda: now  # However slow this instance is, it parks before the nap is over.
+            now = time.time()
+            time.time = lambda: now  # However slow this instance is, it parks before the nap is over.
             await t.sleep("nap", float(rest))
     elif word == "pay":
         await t.step("gate", gate, rest)

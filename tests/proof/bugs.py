@@ -39,7 +39,7 @@ BUGS = {
     ),
     "start-an-effect-before-its-intent-is-synced": Bug(
         "await pass_.commit(begin)",
-        "self._stage.store.post(begin); intended = True",
+        "self._context.store.post(begin); intended = True",
         f"{ORDER}[approval]",
         "began with no intent on disk",
     ),

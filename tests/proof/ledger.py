@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 
-from pidd_serve.protocol.wire import END_STATES, text_of
+from pidd_serve.protocol.states import END_STATES
+from pidd_serve.protocol.wire import text_of
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.record import read_store
 from pidd_serve.store.audit import audit

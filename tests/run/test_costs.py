@@ -41,7 +41,7 @@ def trace(monkeypatch):
         return db
 
     monkeypatch.setattr(sqlite3, "connect", traced)
-    monkeypatch.setattr("pidd_serve.door.context.HALF_ANSWER_SAVE_INTERVAL_S", 3600)
+    monkeypatch.setattr("pidd_serve.door.provisional.PARTIAL_ANSWER_SAVE_INTERVAL_S", 3600)
     return statements
 
 
@@ -107,7 +107,7 @@ async def test_no_query_scans_a_table_that_grows_with_history(tmp_path, trace):
         (step, query)
         for step, query in plans
         if re.match(r"SCAN (entries|requests|steps|asks|parks?)\b", step)
-        and "INDEX open_" not in step  # These hold only what is open now.
+        and not re.search("INDEX (open|held)_", step)  # These hold only what is open or held now.
         and not re.fullmatch(r"SELECT 1 FROM \w+ LIMIT 1", query)
     }
     assert scans == set()

@@ -13,6 +13,7 @@ from pidd_serve import BadStoreError, FencedError, NewerFormatError, PiddError, 
 from pidd_serve.run.layout import Layout
 from pidd_serve.store import schema
 from pidd_serve.store.writer import Store
+from pidd_serve.util.clock import Clock
 from tests.support import cli
 from tests.support.files import contents, sql
 
@@ -60,7 +61,7 @@ async def test_a_damaged_or_missing_store_is_refused_unchanged(dir, damage):
 
 
 async def test_a_newer_format_is_refused_unchanged(dir):
-    sql(dir, "PRAGMA user_version = 2")
+    sql(dir, f"PRAGMA user_version = {schema.FORMAT + 1}")
     before = contents(dir)
     with pytest.raises(NewerFormatError, match="Upgrade"):
         async with open_run(dir):
@@ -73,7 +74,7 @@ async def test_a_newer_format_is_refused_unchanged(dir):
 def test_the_command_exits_70_or_65_and_leaves_a_crashed_stores_log_alone(runs):
     door = runs.start()
     door.turn("r1")
-    sql(runs.dir, "PRAGMA user_version = 2")
+    sql(runs.dir, f"PRAGMA user_version = {schema.FORMAT + 1}")
     door.kill()
     for code in (70, 65):
         before = contents(runs.dir)
@@ -132,7 +133,7 @@ async def test_a_log_that_cannot_be_opened_is_waited_for_within_a_bound(runs, mo
         assert runs.record()["generation"] == 1
 
     async def write():
-        await (await Store.open(layout.store, layout.lock)).close()
+        await (await Store.open(layout.store, layout.lock, Clock())).close()
 
     for use in (read, write):
         log.mkdir(exist_ok=True)

@@ -4,7 +4,7 @@ import contextlib
 
 import httpx
 
-from pidd_serve.protocol.wire import END_STATES
+from pidd_serve.protocol.states import END_STATES
 from tests.support import until
 
 # Wall time in the app runs ahead by the sum of what has been noted under "clock".

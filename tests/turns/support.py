@@ -78,4 +78,4 @@ def said(run):
 
 
 def syncs(run):
-    return sum(run._door.stage.store.counters.commit_seconds.counts)
+    return sum(run._instance.context.store.counters.commit_seconds.counts)

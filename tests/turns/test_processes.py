@@ -38,7 +38,7 @@ def test_a_kill_in_mid_answer_leaves_an_aborted_message_and_the_queue_goes_on(ru
     """).start()
     door.submit("r1")
     door.submit("r2")
-    until(lambda: read_store(Layout(runs.dir), lambda reads: reads.half_pieces()), "the half answer is stored")
+    until(lambda: read_store(Layout(runs.dir), lambda reads: reads.partial_pieces()), "the partial answer is stored")
     door.kill()
     runs.open_gate("half")
     door = runs.start()

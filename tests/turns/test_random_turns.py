@@ -93,7 +93,7 @@ async def test_it_ends_with_each_effect_started_once_and_each_race_decided_once(
                 if ask["question"] == "last":
                     await run.restart()  # So that the whole of it is replayed at least once.
                 with contextlib.suppress(ConflictError):  # The ask has just lost a race.
-                    await run._door.answer(ask["id"], "finished")
+                    await run._instance.answer(ask["id"], "finished")
             await asyncio.sleep(chance.random() * 0.015)
     assert ((await run.outcome("r1"))["text"], program.upsets) == ("finished", [])
     assert len(program.effects) == len(set(program.effects))

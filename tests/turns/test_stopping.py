@@ -247,7 +247,7 @@ async def test_an_answer_that_comes_while_the_turn_is_being_parked_wakes_the_run
     (ask,) = (await run.turn("hello", "r1"))["asks"]
     stopping = asyncio.create_task(run.stop())
     await leaving.reached()
-    await run._door.answer(ask["id"], "yes")
+    await run._instance.answer(ask["id"], "yes")
     leaving.open()
     await stopping
     assert read_run_status(run.dir)["wakeAt"] is not None
@@ -274,7 +274,7 @@ async def test_a_blow_at_any_moment_starts_no_effect_twice_and_strands_nothing(s
         while True:
             with contextlib.suppress(Exception):
                 for ask in (await run.status())["asks"]:
-                    await run._door.answer(ask["id"], "Two.")
+                    await run._instance.answer(ask["id"], "Two.")
             await asyncio.sleep(0.001)
 
     run = await serve(eager(turn))
@@ -284,7 +284,7 @@ async def test_a_blow_at_any_moment_starts_no_effect_twice_and_strands_nothing(s
         for ticks in (0, 1, 2, 4):
             id, first = f"r-{commits}-{ticks}", syncs(run)
             await run.submit("hello", id)
-            while syncs(run) - first <= commits and run._door.driver.busy():
+            while syncs(run) - first <= commits and run._instance._driver.busy():
                 await asyncio.sleep(0)
             for _ in range(ticks):
                 await asyncio.sleep(0)

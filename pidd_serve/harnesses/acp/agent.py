@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
 from pidd_serve.access.secrets import new_secret
-from pidd_serve.door.hook import App
+from pidd_serve.door.app import App
 from pidd_serve.errors import BadValueError, EffectInterrupted, StepFailed, TransientError, TurnFailed
 from pidd_serve.harnesses.child import Child, unless_stopped
 from pidd_serve.harnesses.commands import need_extra

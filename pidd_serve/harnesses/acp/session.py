@@ -10,7 +10,6 @@ from typing import Final
 import acp
 from acp import schema
 
-from pidd_serve import __version__
 from pidd_serve.access.secrets import Secrets
 from pidd_serve.errors import PiddError, ProcessLost, TransientError, TurnFailed
 from pidd_serve.harnesses.acp.connection import AgentConnection
@@ -18,6 +17,7 @@ from pidd_serve.harnesses.child import Child
 from pidd_serve.protocol.wire import Json
 from pidd_serve.run.run import Run
 from pidd_serve.util import logs
+from pidd_serve.util.version import __version__
 
 # A launcher such as npx may have to download the agent first. A program that speaks no ACP never answers.
 INITIALIZE_WAIT_S: Final = 120.0

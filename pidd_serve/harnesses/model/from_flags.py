@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from pidd_serve.door.hook import App
+from pidd_serve.door.app import App
 from pidd_serve.errors import UsageError
 from pidd_serve.harnesses.model.agent import ModelAgent
 from pidd_serve.turns.hook import Turns

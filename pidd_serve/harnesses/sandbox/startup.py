@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pidd_serve.door.hook import App
+from pidd_serve.door.app import App
 from pidd_serve.errors import UsageError
 from pidd_serve.harnesses.sandbox.kinds import ChildKind, confined_kinds
 from pidd_serve.options import Options, StrPath

@@ -6,38 +6,40 @@ import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any, cast
 
-from pidd_serve.door.context import caught
-from pidd_serve.door.instance import Door
+from pidd_serve.door.instance import Instance
 from pidd_serve.door.views import Snapshot
 from pidd_serve.errors import ConflictError, NotFoundError, PiddError, UnavailableError
 from pidd_serve.http.agui import inputs
 from pidd_serve.http.agui.translate import MAX_EVENT_CHARS, Translator, interrupt_for
 from pidd_serve.http.call import Call
-from pidd_serve.http.routes import counted_submit
+from pidd_serve.http.routes import submitted
 from pidd_serve.http.streams import PING, frames, send_events
 from pidd_serve.protocol.codec import canonical, decode, encode
+from pidd_serve.protocol.records import Submit
+from pidd_serve.protocol.states import OPEN_STATES
 from pidd_serve.protocol.turn_filter import TurnScope, events_of, half_events
-from pidd_serve.protocol.wire import OPEN_STATES, Json
+from pidd_serve.protocol.wire import Json
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Ask
+from pidd_serve.util.tasks import caught
 
 
 async def serve(call: Call) -> None:
-    door, given = call.door, inputs.parse(await call.body())
-    await door.ready(new_work=True)
-    snapshot = await door.snapshot(0, None)  # Taken first, so that none of the turn's provisional events is missed.
+    instance, given = call.instance, inputs.parse(await call.body())
+    await instance.ready(new_work=True)
+    snapshot = await instance.snapshot(0, None)  # Taken first, so that none of the turn's provisional events is missed.
     try:
-        asks = await door.stage.store.view(lambda reads: [reads.ask(each["interruptId"]) for each in given.resume])
-        notices = [await _resolve(door, ask, each) for ask, each in zip(asks, given.resume, strict=True)]
-        submit = given.submit or await door.stage.store.view(lambda reads: _input_of(reads, asks))
-        await counted_submit(call, submit)
-        reply = _Reply(door, snapshot, given, submit)
+        asks = await instance.view(lambda reads: [reads.ask(each["interruptId"]) for each in given.resume])
+        notices = [await _resolve(instance, ask, each) for ask, each in zip(asks, given.resume, strict=True)]
+        submit = given.submit or await instance.view(lambda reads: _input_of(reads, asks))
+        await submitted(call, submit)
+        reply = _Reply(instance, snapshot, given, submit)
         await send_events(call, snapshot.reader, reply.chunks([notice for notice in notices if notice]))
     finally:
         snapshot.reader.finish("closed")
 
 
-def _input_of(reads: Reads, asks: list[Ask | None]) -> Json:
+def _input_of(reads: Reads, asks: list[Ask | None]) -> Submit:
     ask = next(filter(None, asks), None)
     if ask is None:
         raise NotFoundError("This run has no interrupt with that id. GET /status lists the open asks.")
@@ -45,19 +47,19 @@ def _input_of(reads: Reads, asks: list[Ask | None]) -> Json:
     return {"requestId": request.request_id, "content": reads.entry(request.input)["data"]["content"]}
 
 
-async def _resolve(door: Door, ask: Ask | None, resume: Json) -> Json | None:
+async def _resolve(instance: Instance, ask: Ask | None, resume: Json) -> Json | None:
     """Answer an ask, or abort its turn. Returns an event to send if the answer cannot be used."""
     if ask is None:
         return _ignored(resume, "This run has no interrupt with that id.")
     if resume["status"] == "cancelled":
         if ask.state == "open":
-            await door.abort(ask.shown["requestId"])
+            await instance.abort(ask.shown["requestId"])
         return None
     answer = resume.get("payload")
     if isinstance(answer, dict) and canonical(ask.shown.get("choices")) in ("[true,false]", "[false,true]"):
         answer = answer.get("approved", answer)
     try:
-        await door.answer(ask.id, answer)
+        await instance.answer(ask.id, answer)
     except ConflictError as error:
         return _ignored(resume, error.message)
     return None
@@ -69,8 +71,8 @@ def _ignored(resume: Json, why: str) -> Json:
 
 
 class _Reply:
-    def __init__(self, door: Door, snapshot: Snapshot, given: inputs.RunInput, submit: Json) -> None:
-        self._door, self._snapshot, self._given, self._submit = door, snapshot, given, submit
+    def __init__(self, instance: Instance, snapshot: Snapshot, given: inputs.RunInput, submit: Submit) -> None:
+        self._instance, self._snapshot, self._given, self._submit = instance, snapshot, given, submit
         self._scope = TurnScope(submit["requestId"])
         self._translator = Translator(submit["requestId"], given.messages)
         self._shown_upto = 0  # The newest of the turn's entries that has been translated.
@@ -90,13 +92,13 @@ class _Reply:
 
     async def _follow(self) -> AsyncGenerator[None]:
         """Translate the turn, and yield whenever it is time to send."""
-        door, snapshot, reader = self._door, self._snapshot, self._snapshot.reader
-        async for _ in self._replay(*await door.stage.store.view(self._past)):
+        instance, snapshot, reader = self._instance, self._snapshot, self._snapshot.reader
+        async for _ in self._replay(*await instance.view(self._past)):
             yield
         self._scope.begin(snapshot.fields)
         if "generation" in snapshot.fields:
             self._take(half_events(snapshot.fields["generation"]["message"]))
-        outcome = door.stage.tasks.start(caught(door.admission.submit, {**self._submit, "wait": True}))
+        outcome = instance.context.tasks.start(caught(instance.turn_end, self._submit))
         outcome.add_done_callback(lambda _: reader.finish("ended"))
         try:
             if await self._interrupted():
@@ -110,13 +112,13 @@ class _Reply:
                         return
                     yield
             if not outcome.done() or outcome.cancelled():
-                await door.ready(new_work=True)
+                await instance.ready(new_work=True)
                 raise UnavailableError(f"The stream ended early ({reader.end}). Run the same message again to go on.")
         finally:
             outcome.cancel()
         record, error = outcome.result()
         if error is not None:
-            await door.ready(new_work=True)
+            await instance.ready(new_work=True)
             raise error
         if (entry := record.get("answer", {}).get("entry", 0)) > self._shown_upto:
             self._scope.active = True
@@ -131,7 +133,7 @@ class _Reply:
         own = [] if request.input > upto else reads.entries_of(request)
         turns = [entry for entry in own if entry["kind"] == "door.turn"]
         if not turns:
-            current = self._door.driver.current()
+            current = self._instance.current_turn()
             self._scope.active = bool(own and current and current.seq == request.seq)
             return request.input if self._scope.active else upto, upto, 0
         self._scope.journaled = True
@@ -142,10 +144,10 @@ class _Reply:
         return min(start, end), end, max(asked, default=0)
 
     async def _replay(self, after: int, upto: int, seen: int) -> AsyncIterator[None]:
-        earlier = await self._door.stage.store.view(lambda r: r.entries(before=after + 1, limit=1, kind="pi.assistant"))
+        earlier = await self._instance.view(lambda r: r.entries(before=after + 1, limit=1, kind="pi.assistant"))
         self._translator.previous = earlier[0]["id"] if earlier else 0
         while after < upto:
-            page, after = await self._door.page(after, upto)
+            page, after = await self._instance.page(after, upto)
             for entry in map(decode, page):
                 self._translator.muted = entry["id"] < seen
                 self._take(events_of(entry))
@@ -169,7 +171,7 @@ class _Reply:
             asks = reads.open_asks() if request and request.state in OPEN_STATES else []
             return [interrupt_for(ask.shown) for ask in asks if ask.id in self._scope.asks]
 
-        if self._scope.asks and (interrupts := await self._door.stage.store.view(still_open)):
+        if self._scope.asks and (interrupts := await self._instance.view(still_open)):
             self._last = self._finished(outcome={"type": "interrupt", "interrupts": interrupts})
         return bool(self._last)
 

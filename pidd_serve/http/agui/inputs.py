@@ -8,6 +8,7 @@ from typing import Any, Final, NamedTuple
 from pidd_serve.errors import BadRequestError
 from pidd_serve.protocol import wire
 from pidd_serve.protocol.codec import decode_body, encode
+from pidd_serve.protocol.records import Submit
 from pidd_serve.protocol.wire import Content, Json, Shape, Type
 
 _STRING: Final = Type(lambda value: isinstance(value, str), "a string", {"type": "string"})
@@ -42,7 +43,7 @@ class RunInput(NamedTuple):
     names: Json  # threadId and runId.
     messages: list[Json]
     resume: list[Json]
-    submit: Json | None  # The newest user message, as the body of a submit.
+    submit: Submit | None  # The newest user message, as the body of a submit.
 
 
 def run_input_schema() -> Json:
@@ -61,7 +62,7 @@ def parse(body: bytes) -> RunInput:
     newest = next((message for message in reversed(given["messages"]) if message["role"] == "user"), None)
     if newest is None and not given.get("resume"):
         raise BadRequestError("There is nothing to run. Send a user message in messages, or an answer in resume.")
-    submit = newest and {"requestId": _request_id(newest["id"]), "content": _content(newest.get("content"))}
+    submit = Submit(requestId=_request_id(newest["id"]), content=_content(newest.get("content"))) if newest else None
     names = {"threadId": given["threadId"], "runId": given["runId"]}
     return RunInput(names, given["messages"], given.get("resume", []), submit)
 

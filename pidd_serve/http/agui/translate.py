@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 from typing import Any, Final
 
+from pidd_serve.protocol.records import ShownAsk
 from pidd_serve.protocol.turn_filter import result_text
 from pidd_serve.protocol.wire import Json, as_text, text_of
 
@@ -161,7 +162,7 @@ class Translator:
             self._out.append({"type": "TOOL_CALL_RESULT", "messageId": id, **fields})
 
 
-def interrupt_for(ask: Json) -> Json:
+def interrupt_for(ask: ShownAsk) -> Json:
     interrupt = {"id": ask["id"], "reason": "input_required", "message": as_text(ask["question"]), "metadata": ask}
     if "choices" in ask:
         interrupt["responseSchema"] = {"enum": ask["choices"]}

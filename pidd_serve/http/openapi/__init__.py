@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple
 from urllib.parse import quote
 
-from pidd_serve import __version__
 from pidd_serve.http.agui.inputs import run_input_schema
 from pidd_serve.http.call import Call
 from pidd_serve.http.openapi.schemas import REPLIES, STRING, ref
@@ -14,6 +13,7 @@ from pidd_serve.http.routes import ROUTES, Route
 from pidd_serve.limits import DEFAULT_PAGE_ENTRIES
 from pidd_serve.protocol import wire
 from pidd_serve.protocol.wire import Json
+from pidd_serve.util.version import __version__
 
 
 class _Operation(NamedTuple):
@@ -134,7 +134,7 @@ _OPERATIONS: Final = {
 
 async def serve(call: Call) -> None:
     # A door that runs commands has a token without the option, so without it the token is only optional.
-    security: list[Json] = [{"token": []}] if call.door.options.token_file else [{}, {"token": []}]
+    security: list[Json] = [{"token": []}] if call.instance.options.token_file else [{}, {"token": []}]
     await call.reply(
         {
             "openapi": "3.1.0",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from pidd_serve.protocol import wire
+from pidd_serve.protocol.states import END_STATES, OPEN_STATES
 from pidd_serve.protocol.wire import Json
 
 STRING: Final = {"type": "string"}
@@ -34,7 +35,7 @@ REPLIES: Final[dict[str, Json]] = {
     "Error": _object({"error": STRING, "message": STRING}, status=ref("RequestStatus")),
     "RequestStatus": _enum("ADMITTED", "ACCEPTED", "REJECTED_BUSY", "REJECTED_WAITING", "FAILED", "UNKNOWN"),
     "Turn": _object(
-        {"state": _enum(*sorted(wire.OPEN_STATES), *wire.END_STATES)},
+        {"state": _enum(*sorted(OPEN_STATES), *END_STATES)},
         requestId=STRING,
         reason=STRING,
         message=STRING,
@@ -61,6 +62,7 @@ REPLIES: Final[dict[str, Json]] = {
             "busy": _object({"kind": _enum("busy", "idle")}),
             "queued": _INTEGER,
             "asks": _array(ref("Ask")),
+            "held": _array(ref("Turn")),
             "wakeAt": {**_EPOCH_MS, "type": ["integer", "null"]},
         },
         turn=ref("Turn"),

@@ -1,0 +1,26 @@
+"""The plain values that pass between the door and a hook."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+from pidd_serve.protocol.wire import Content, WhenBusy, text_of
+
+StopReason: TypeAlias = Literal["drain", "park", "release", "fence"]
+AbortResult: TypeAlias = Literal["aborted", "idle"]
+
+
+class DoorInput:
+    """One admitted input."""
+
+    __slots__ = ("content", "request_id", "when_busy")
+
+    def __init__(self, request_id: str, content: Content, when_busy: WhenBusy = "followUp") -> None:
+        self.request_id, self.content, self.when_busy = request_id, content, when_busy
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+    def __repr__(self) -> str:
+        return f"DoorInput({self.request_id!r}, {self.content!r}, {self.when_busy!r})"

@@ -1,0 +1,112 @@
+"""The types of what is stored about a turn, and of what clients send and are sent."""
+
+from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
+
+from pidd_serve.protocol.states import TurnState
+from pidd_serve.protocol.wire import Content, Json, WhenBusy
+
+RequestStatus: TypeAlias = Literal["ADMITTED", "ACCEPTED", "REJECTED_BUSY", "FAILED", "UNKNOWN"]
+Lane: TypeAlias = Literal["server_restart", "transient_failure"]
+
+
+class Submit(TypedDict):
+    """The body of `POST /submit`, once `wire.SUBMIT` has checked it."""
+
+    requestId: str
+    content: Content
+    whenBusy: NotRequired[WhenBusy]
+    wait: NotRequired[bool]
+    answers: NotRequired[bool]
+    asks: NotRequired[list[str]]
+    parks: NotRequired[list[str]]
+
+
+class TurnFields(TypedDict, total=False):
+    """What clients see of a turn beside its state. A field that is None is left out."""
+
+    reason: str | None
+    message: str | None
+    lane: Lane | None
+    wakeAt: int
+    processLoss: Json | None
+    accepted: list[str] | None  # The stored effects and asks that this resume has let stand.
+    serverRestarts: int
+    serverRestartWindowStartedAt: int | None
+    failureRetries: int
+
+
+class ShownTurn(TurnFields):
+    state: TurnState
+
+
+class NamedTurn(ShownTurn):
+    requestId: str
+
+
+class TurnNotes(TypedDict, total=False):
+    """What only the runner needs to know of a turn. It is dropped once the turn is done or aborted."""
+
+    said: bool  # Its input is in the conversation, as the user's message.
+    steps: bool  # It has rows in the steps table.
+    steers: list[int]  # The requests that it has read as steers.
+    replay: bool  # Its last pass may be replayed.
+    working: bool  # It shows as waiting, but has code running that a crash would cut.
+    crashes: int  # In a row, with no step finished between them.
+    kept: int  # How many characters of the partial answer no replay will stream again.
+    cut: list[list[int]]  # For each cut answer that began with such characters: its entry, and their number.
+    gap: float
+
+
+class Question(TypedDict):
+    question: Any
+    choices: NotRequired[list[Any]]
+
+
+class ShownAsk(Question):
+    id: str
+    requestId: str
+
+
+class Answer(TypedDict):
+    entry: int
+    text: str
+
+
+class RequestRecord(TypedDict):
+    """The reply to a submit, and to `GET /request`."""
+
+    run: str
+    generation: int
+    requestId: str
+    status: RequestStatus
+    turn: NotRequired[ShownTurn]
+    answer: NotRequired[Answer]
+    error: NotRequired[str]
+    message: NotRequired[str]
+
+
+class Busy(TypedDict):
+    kind: Literal["busy", "idle"]
+
+
+class Status(TypedDict):
+    """The reply to `GET /status`."""
+
+    run: str
+    generation: int
+    status: str
+    harness: str
+    busy: Busy
+    queued: int
+    asks: list[ShownAsk]
+    held: list[NamedTurn]
+    wakeAt: int | None
+    turn: NotRequired[NamedTurn]
+
+
+class StoredHolder(TypedDict):
+    """The process that holds a run. The three together never name another."""
+
+    pid: int
+    boot: str
+    started: str | None

@@ -1,0 +1,60 @@
+"""Brings a store of an earlier format up to date, or lets a reader see it as if it were."""
+
+from __future__ import annotations
+
+import sqlite3
+from typing import Final, NamedTuple
+
+from pidd_serve.store import schema
+
+
+class _Migration(NamedTuple):
+    upgrade: str
+    views: str  # Temporary objects that hide the old tables from one connection, and show what `upgrade` would leave.
+
+
+_RUN_FROM_1: Final = "SELECT name, generation, status, detail, holder, address, changed_at, 'null', 0 FROM"
+_TIMERS_FROM_1: Final = f"SELECT '{schema.APP_TIMER}', wake_at, 'null' FROM {{}} WHERE wake_at IS NOT NULL"
+# Format 1 gave a cancelled verb the state `dropped`, and the value [seconds that it had lasted, a sleep's deadline].
+_STEP_FROM_1: Final = """
+    CASE state WHEN 'dropped' THEN 'started' ELSE state END,
+    CASE state WHEN 'dropped' THEN coalesce(CAST(json_extract(value, '$[1]') AS TEXT), 'null') ELSE value END,
+    CASE state WHEN 'dropped' THEN json_array(rowid - 1, json_extract(value, '$[0]')) END
+"""
+
+# By the format that each starts from. None reads the journal. The index of held turns takes one pass over `requests`.
+_MIGRATIONS: Final = {
+    1: _Migration(
+        upgrade=f"""
+            ALTER TABLE run RENAME TO old_run;
+            {schema.RUN_TABLE}
+            {schema.SINCE_FORMAT_2}
+            INSERT INTO run {_RUN_FROM_1} old_run;
+            INSERT INTO timers {_TIMERS_FROM_1.format("old_run")};
+            DROP TABLE old_run;
+            ALTER TABLE steps ADD COLUMN digest BLOB;
+            ALTER TABLE steps ADD COLUMN cancelled TEXT;
+            UPDATE steps SET (state, value, cancelled) = ({_STEP_FROM_1}) WHERE state = 'dropped';
+        """,
+        views=f"""
+            CREATE TEMP VIEW run (name, generation, status, detail, holder, address, changed_at, identity, pruned_upto)
+                AS {_RUN_FROM_1} main.run;
+            CREATE TEMP VIEW timers (key, due, data) AS {_TIMERS_FROM_1.format("main.run")};
+            CREATE TEMP VIEW steps (rowid, request, name, kind, inside, digest, state, value, cancelled)
+                AS SELECT rowid, request, name, kind, inside, NULL, {_STEP_FROM_1} FROM main.steps
+        """,
+    ),
+}
+
+
+def upgrade_script(found: int) -> str:
+    """SQL that migrates a store of the format `found` in one transaction. Empty if there is nothing to do."""
+    steps = [_MIGRATIONS[number].upgrade for number in range(found, schema.FORMAT)]
+    return f"BEGIN IMMEDIATE; {''.join(steps)} PRAGMA user_version = {schema.FORMAT}; COMMIT;" if steps else ""
+
+
+def show_as_current(db: sqlite3.Connection, found: int) -> None:
+    """Let a reader's queries be those of the current format. The store is not written to."""
+    if found < schema.FORMAT:
+        for statement in _MIGRATIONS[found].views.split(";"):  # `executescript` would end the reader's transaction.
+            db.execute(statement)
