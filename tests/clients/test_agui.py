@@ -123,6 +123,35 @@ def test_a_plain_hooks_answer_is_sent_and_sent_again(runs):
     assert 'pidd_submits_total{status="ACCEPTED"} 3' in door.http.get("/metrics").text
 
 
+def test_a_frontends_hidden_prompts_are_no_turns_but_a_new_thread_is(runs):
+    door, said = runs.app(SCRIPTED).start(), user("m1", "hello")
+    titles = {"id": "s", "role": "system", "content": "You generate short, specific conversation titles.\nReturn JSON"}
+    for hidden in (
+        run(door, said, user("h1", "Suggest what the user could say next."), tools=[{"name": "copilotkitSuggest"}]),
+        run(door, titles, user("h2", "Generate a short title for the conversation above."), tools=[]),
+    ):
+        assert types_of(hidden) == "RUN_STARTED RUN_FINISHED"
+    assert runs.entries() == []
+    ordinary = {**titles, "content": "Be brief."}
+    assert text_in(run(door, ordinary, said, threadId="new", tools=[{"name": "setTheme"}])) == "hello"
+
+
+@pytest.mark.real
+def test_copilotkits_suggestions_leave_the_conversation_alone(runs):
+    node, packages = need("node"), CACHE / "copilotkit/node_modules"
+    if not (packages / "@copilotkit/core").exists():
+        missing("@copilotkit/core: run .ci/install/client.sh")
+    # The package has telemetry, so it runs in a network namespace that has only loopback.
+    offline = [need("unshare"), "-rn", "sh", "-c", f'{need("ip")} link set lo up && exec "$@"', "sh"]
+    door = runs.app(SCRIPTED).start(wrapper=offline)
+    command = [need("nsenter"), f"--target={door.pid}", "--user", "--net", "--preserve-credentials"]
+    command += [node, Path(__file__).with_name("copilotkit_client.cjs"), f"{door.address}/ag-ui"]
+    env = {"NODE_PATH": packages, "COPILOTKIT_TELEMETRY_DISABLED": "true", "DO_NOT_TRACK": "1"}
+    done = subprocess.run(command, env=env, capture_output=True, timeout=HANG_S)
+    assert (done.returncode, done.stderr.decode()) == (0, "")
+    assert [data["content"] for data in runs.data("door.input")] == ["one", "two"]
+
+
 @pytest.mark.real
 def test_the_real_client_completes_turns_with_tool_calls_interrupts_and_revised_text(runs):
     node, packages = need("node"), CACHE / "ag-ui"

@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any, cast
 
+from starlette.responses import Response
+
 from pidd_serve.door.instance import Instance
 from pidd_serve.door.views import Snapshot
 from pidd_serve.errors import ConflictError, NotFoundError, PiddError, UnavailableError
@@ -26,6 +28,9 @@ from pidd_serve.util.tasks import caught
 
 async def serve(call: Call) -> None:
     instance, given = call.instance, inputs.parse(await call.body())
+    if given.background:
+        empty_run = _sse([_started(given), {"type": "RUN_FINISHED", **given.names}])
+        return await call.respond(Response(empty_run, media_type="text/event-stream"))
     await instance.ready(new_work=True)
     snapshot = await instance.snapshot(0, None)  # Taken first, so that none of the turn's provisional events is missed.
     try:
@@ -79,7 +84,7 @@ class _Reply:
         self._last: Json = {}
 
     async def chunks(self, notices: list[Json]) -> AsyncIterator[bytes]:
-        yield _sse([{"type": "RUN_STARTED", "protocolVersion": "1.0", **self._given.names}, *notices])
+        yield _sse([_started(self._given), *notices])
         try:
             async with contextlib.aclosing(self._follow()) as pauses:
                 async for _ in pauses:
@@ -187,6 +192,10 @@ class _Reply:
 
     def _finished(self, **fields: Any) -> Json:
         return {"type": "RUN_FINISHED", **self._given.names, **fields}
+
+
+def _started(given: inputs.RunInput) -> Json:
+    return {"type": "RUN_STARTED", "protocolVersion": "1.0", **given.names}
 
 
 def _sse(events: list[Json]) -> bytes:

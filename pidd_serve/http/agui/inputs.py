@@ -14,6 +14,7 @@ from pidd_serve.protocol.wire import Content, Json, Shape, Type
 _STRING: Final = Type(lambda value: isinstance(value, str), "a string", {"type": "string"})
 _RESUME_STATUSES: Final = ("resolved", "cancelled")
 _STATUS: Final = Type(_RESUME_STATUSES.__contains__, " or ".join(_RESUME_STATUSES), {"enum": list(_RESUME_STATUSES)})
+_TITLE_PROMPT: Final = "You generate short, specific conversation titles."
 _LEFT_OUT: Final = "[An attachment was left out here. Only text and inline images reach this agent.]"
 
 
@@ -44,6 +45,7 @@ class RunInput(NamedTuple):
     messages: list[Json]
     resume: list[Json]
     submit: Submit | None  # The newest user message, as the body of a submit.
+    background: bool  # The frontend asks this for itself, and no user said it.
 
 
 def run_input_schema() -> Json:
@@ -55,7 +57,9 @@ def run_input_schema() -> Json:
 
 def parse(body: bytes) -> RunInput:
     value = decode_body(body)
+    tools = None
     if isinstance(value, dict):
+        tools = value.get("tools")
         # Clients that are written in Python send null for a field that they leave out.
         value = {name: value[name] for name in _RUN_INPUT.fields if value.get(name) is not None}
     given = _RUN_INPUT.check(value)
@@ -64,7 +68,22 @@ def parse(body: bytes) -> RunInput:
         raise BadRequestError("There is nothing to run. Send a user message in messages, or an answer in resume.")
     submit = Submit(requestId=_request_id(newest["id"]), content=_content(newest.get("content"))) if newest else None
     names = {"threadId": given["threadId"], "runId": given["runId"]}
-    return RunInput(names, given["messages"], given.get("resume", []), submit)
+    background = _is_background(tools, given["messages"])
+    return RunInput(names, given["messages"], given.get("resume", []), submit, background)
+
+
+def _is_background(tools: object, messages: list[Json]) -> bool:
+    """Whether this is one of CopilotKit's hidden prompts: for suggested replies, or for a thread's title.
+
+    It sends them as user messages on a throwaway thread. A new `threadId` does not tell them apart, since a page
+    that is loaded again has one too.
+    """
+    match tools, messages:
+        case [{"name": "copilotkitSuggest"}], _:
+            return True
+        case _, [{"role": "system", "content": str(prompt)}, {"role": "user"}]:
+            return prompt.startswith(_TITLE_PROMPT)
+    return False
 
 
 def _request_id(message_id: str) -> str:
