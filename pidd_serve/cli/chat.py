@@ -37,7 +37,7 @@ EXAMPLES: Final = f"""\
 """
 
 # Enough to recall the last few turns, each of which is about seven entries.
-_RECAP_ENTRIES: Final = 30
+_HISTORY_ENTRIES: Final = 30
 _YES_NO: Final = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
 
 
@@ -69,44 +69,44 @@ class _Chat:
 
     def __init__(self, client: DoorClient, screen: Screen, runner: asyncio.Runner) -> None:
         self._client, self._screen, self._call = client, screen, runner.run
-        self._attended = sys.stdin.isatty()
+        self._interactive = sys.stdin.isatty()
         self._last: tuple[TurnStream, TurnPrinter] | None = None
 
     def run(self) -> None:
         """Talk until the input ends, which raises `EOFError`."""
         self._screen.status("connecting")
         status = self._call(self._client.status())
-        if self._attended:
+        if self._interactive:
             _enable_line_editing()
             self._screen.line(one_line(f"{status['run']} ({status['harness']}). /help lists the keys and commands."))
-            self._recap()
-        joining = self._attended and "turn" in status
+            self._show_history()
+        joining = self._interactive and "turn" in status
         while True:
             try:
                 if joining:
-                    self._play(self._client.follow(status["turn"]["requestId"]))
+                    self._run_turn(self._client.follow(status["turn"]["requestId"]))
                 else:
-                    self._obey(self._read("> "))
+                    self._handle_line(self._read("> "))
             except KeyboardInterrupt:
-                if not self._attended:
+                if not self._interactive:
                     raise
                 self._screen.line("Ctrl-D leaves.")
             except PiddError as error:
-                if not self._attended or isinstance(error, UnauthorizedError):
+                if not self._interactive or isinstance(error, UnauthorizedError):
                     raise
                 hint = " /retry goes back to the turn." if isinstance(error, UnavailableError) else ""
                 self._screen.line(one_line(error.message) + hint, dim=False)
             joining = False
 
-    def _recap(self) -> None:
+    def _show_history(self) -> None:
         view = TurnPrinter(self._screen)
-        for entry in self._call(self._client.entries(limit=_RECAP_ENTRIES)):
+        for entry in self._call(self._client.entries(limit=_HISTORY_ENTRIES)):
             if entry["kind"] == "pi.user":
                 self._screen.line(f"> {text_of(entry['model'][0]['content'])}")
             elif "model" in entry:
                 view.message(entry)
 
-    def _obey(self, line: str) -> None:
+    def _handle_line(self, line: str) -> None:
         match line.split():
             case []:
                 pass
@@ -119,17 +119,17 @@ class _Chat:
             case ["/resume"] if self._last:
                 self._resume(self._last[0].request_id)
             case ["/retry"] if self._last and not self._last[0].reply:
-                self._play(*self._last)
+                self._run_turn(*self._last)
             case ["/resume" | "/retry" as command]:
                 self._screen.line(f"There is no turn to {command[1:]}.")
             case _:
-                self._play(self._client.stream(line))
+                self._run_turn(self._client.stream(line))
 
     def _resume(self, request_id: str) -> None:
         self._call(self._client.resume(request_id))
-        self._play(self._client.follow(request_id))
+        self._run_turn(self._client.follow(request_id))
 
-    def _play(self, turn: TurnStream, view: TurnPrinter | None = None) -> None:
+    def _run_turn(self, turn: TurnStream, view: TurnPrinter | None = None) -> None:
         view = view or TurnPrinter(self._screen)
         self._last = turn, view
         try:
@@ -153,7 +153,7 @@ class _Chat:
             async for event in events:
                 for ask in event["asks"] if event["type"] == "asks" else ():
                     # A script's next line was not written as an answer to somebody else's question.
-                    if self._attended or ask["requestId"] == turn.request_id:
+                    if self._interactive or ask["requestId"] == turn.request_id:
                         return dict(ask)
                 view.show(event)
         return None
@@ -165,7 +165,7 @@ class _Chat:
             return await self._client.abort()
 
     def _answer(self, ask: Json) -> None:
-        if self._attended:
+        if self._interactive:
             termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
         self._screen.line(f"[ask] {as_text(ask['question'])}", dim=False)
         choices = ask.get("choices")
@@ -187,9 +187,9 @@ class _Chat:
     def _read(self, prompt: str) -> str:
         self._screen.fresh_line()
         try:
-            line = input(prompt if self._attended else "").removeprefix("\ufeff").removesuffix("\r")
+            line = input(prompt if self._interactive else "").removeprefix("\ufeff").removesuffix("\r")
         except (KeyboardInterrupt, EOFError):
-            if self._attended:
+            if self._interactive:
                 print()
             raise
         return f"{line[:-1]}\n{self._read('  ')}" if line.endswith("\\") else line

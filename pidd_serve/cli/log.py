@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 import time
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from pidd_serve.cli.journal_text import JournalText
 from pidd_serve.protocol.codec import decode, describe
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.record import no_run, read_address, read_store
+from pidd_serve.run.token import find_token_file
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.schema import damaged
 
@@ -35,8 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     layout = Layout(args.dir)
-    token_file = next(filter(os.path.exists, (layout.token_link, layout.token)), None)
-    story = JournalText(read_address(args.dir), token_file)
+    story = JournalText(read_address(args.dir), find_token_file(args.dir))
     try:
         for entries in _batches(layout, follow=args.follow):
             if args.json:

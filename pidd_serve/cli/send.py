@@ -60,7 +60,7 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         print(encode(reply))
     elif state == "done":
-        screen.settle(reply.get("answer", {}).get("text", ""))
+        screen.finish_as(reply.get("answer", {}).get("text", ""))
     if state != "done":
         resume = client.curl("resume", {"requestId": reply["requestId"]})
         sending.tell(status_text.ending(reply) + ("" if state == "aborted" else f" To resume it: {resume}"))
@@ -70,7 +70,7 @@ def main(args: argparse.Namespace) -> int:
 class _Sending:
     def __init__(self, client: DoorClient, args: argparse.Namespace, screen: Screen) -> None:
         self._client, self._screen = client, screen
-        # Nobody watches a file fill, and a draft that proves wrong must not stay in it.
+        # A file gets only the final text, since a draft that proves wrong must not stay in it.
         self._streams = not (args.json or args.no_stream) and (sys.stdout.isatty() or not sys.stdout.seekable())
         text = _read_stdin() if args.text == "-" else args.text
         self._turn = client.stream(text, args.request_id, when_busy=args.when_busy)

@@ -1,4 +1,4 @@
-"""`DoorClient`."""
+"""`DoorClient`: the door's routes as async methods."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import os
 from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import Any, Final, Self
 
-from pidd_serve.client.events import StreamPosition, fill
+from pidd_serve.client.events import StreamPosition, read_events
 from pidd_serve.client.transport import Transport
-from pidd_serve.client.turn import TurnStream
+from pidd_serve.client.turn import TurnStream, submit_and_wait
 from pidd_serve.errors import PiddError, UsageError
 from pidd_serve.options import StrPath
 from pidd_serve.protocol.curl import curl_command
@@ -45,7 +45,7 @@ class DoorClient:
         for seconds in (retry_for, connect_for):
             if not (isinstance(seconds, int | float) and seconds >= 0):
                 raise UsageError(f"The time to retry for must be a number of seconds, 0 or more, not {seconds!r}.")
-        self._link = Transport(target, token, token_file, retry_for, connect_for, on_retry)
+        self._transport = Transport(target, token, token_file, retry_for, connect_for, on_retry)
 
     async def __aenter__(self) -> Self:
         return self
@@ -54,7 +54,7 @@ class DoorClient:
         await self.aclose()
 
     async def aclose(self) -> None:
-        await self._link.aclose()
+        await self._transport.aclose()
 
     close = aclose
 
@@ -74,18 +74,18 @@ class DoorClient:
         Without a `request_id` a random one is used. Give your own to be safe from a crash of your own process too.
         """
         body = _body(content, request_id, wait=wait, whenBusy=when_busy, answers=answers, asks=asks, parks=parks)
-        return await self._link.call("/submit", body)
+        return await (submit_and_wait(self._transport, body) if wait else self._transport.call("/submit", body))
 
     def stream(
         self, content: Content, request_id: str | None = None, *, when_busy: WhenBusy | None = None
     ) -> TurnStream:
         """Send an input once the loop over the result begins, and give that turn's events."""
         body = _body(content, request_id, whenBusy=when_busy)
-        return TurnStream(self._link, body["requestId"], body)
+        return TurnStream(self._transport, body["requestId"], body)
 
     def follow(self, request_id: str) -> TurnStream:
         """Like `stream`, for a turn that was sent earlier."""
-        return TurnStream(self._link, request_id, None)
+        return TurnStream(self._transport, request_id, None)
 
     async def wait(self, request_id: str) -> Json:
         """Return when a turn that was sent earlier has ended, as `submit(wait=True)` would."""
@@ -95,29 +95,29 @@ class DoorClient:
         """Stop one turn, or with no id the running one and the whole queue."""
         if request_id is None:
             # Sent twice, it could stop a turn that came in between.
-            return await self._link.call("/abort", {}, once=True)
-        return await self._link.call("/abort", {"requestId": request_id})
+            return await self._transport.call("/abort", {}, once=True)
+        return await self._transport.call("/abort", {"requestId": request_id})
 
     async def answer(self, id: str, answer: Any) -> Json:
-        return await self._link.call("/answer", {"id": id, "answer": answer})
+        return await self._transport.call("/answer", {"id": id, "answer": answer})
 
     async def resume(self, request_id: str) -> Json:
         """Queue a held or failed turn again."""
         # Sent twice, it could run a turn that had failed again in between.
-        return await self._link.call("/resume", {"requestId": request_id}, once=True)
+        return await self._transport.call("/resume", {"requestId": request_id}, once=True)
 
     async def status(self) -> Json:
-        return await self._link.call("/status")
+        return await self._transport.call("/status")
 
     async def request(self, request_id: str) -> Json:
         """A request's record, whatever its status."""
-        return await self._link.call("/request", query={"id": request_id})
+        return await self._transport.call("/request", query={"id": request_id})
 
     async def entries(
         self, after: int | None = None, before: int | None = None, limit: int | None = None
     ) -> list[Json]:
         """A page of the journal, oldest first. With no cursor, the newest page."""
-        page = await self._link.call("/entries", query={"after": after, "before": before, "limit": limit})
+        page = await self._transport.call("/entries", query={"after": after, "before": before, "limit": limit})
         entries: list[Json] = page["entries"]
         return entries
 
@@ -128,20 +128,20 @@ class DoorClient:
         """
         if tail is not None and after is not None:
             raise UsageError("Give tail or after, not both.")
-        place = StreamPosition(tail, after)
-        async with contextlib.aclosing(fill(self._link, place)) as frames:
+        position = StreamPosition(tail, after)
+        async with contextlib.aclosing(read_events(self._transport, position)) as frames:
             async for _ in frames:
-                while place.pending:
-                    yield place.pending.popleft()
+                while position.pending:
+                    yield position.pending.popleft()
 
     @property
     def reached(self) -> bool:
         """Whether the door has ever been there for this client."""
-        return self._link.reached
+        return self._transport.reached
 
     def curl(self, route: str, body: Json) -> str:
         """The curl command that would POST a body to this door. It names the token's file, never the token."""
-        return curl_command(self._link.address, self._link.token_file, route, body)
+        return curl_command(self._transport.address, self._transport.token_file, route, body)
 
 
 def _body(content: Content, request_id: str | None, **fields: Any) -> Json:

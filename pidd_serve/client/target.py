@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 from pathlib import Path
@@ -14,7 +13,6 @@ from pidd_serve.access.token_files import read_token
 from pidd_serve.errors import UsageError
 from pidd_serve.options import StrPath
 from pidd_serve.protocol.curl import reachable
-from pidd_serve.run.layout import Layout
 
 
 class Served(NamedTuple):
@@ -73,17 +71,6 @@ def look_up(dir: Path) -> Served:
             "or give the URL of the app that it is mounted in."
         )
     return Served(reachable(address), record["generation"], bool(holder and holder["alive"]))
-
-
-def token_file_in(dir: Path) -> Path | None:
-    """An instance links `token-file` to the file that it was given, or else writes a `token` if it needs one."""
-    layout = Layout(dir)
-    for path in (layout.token_link, layout.token):
-        # The run's user can aim the link anywhere, and must not get root to send somebody else's token.
-        with contextlib.suppress(OSError):
-            if path.stat().st_uid == dir.stat().st_uid:
-                return path
-    return None
 
 
 def checked_token(token: str | None, token_file: StrPath | None) -> str | None:

@@ -14,13 +14,14 @@ from typing import Any, Final
 import httpx
 
 from pidd_serve import errors
-from pidd_serve.client.target import Served, checked_token, look_up, parse_target, token_file_in
-from pidd_serve.errors import PiddError, UnavailableError, UnknownOutcomeError, UsageError
+from pidd_serve.client.target import Served, checked_token, look_up, parse_target
+from pidd_serve.errors import PiddError, TooManyWaitersError, UnavailableError, UnknownOutcomeError, UsageError
 from pidd_serve.http.guard import is_loopback
 from pidd_serve.limits import PING_INTERVAL_S
 from pidd_serve.options import StrPath
 from pidd_serve.protocol.codec import decode, encode_value
 from pidd_serve.protocol.wire import Json
+from pidd_serve.run.token import find_token_file
 from pidd_serve.util import system
 
 _CONNECT_TIMEOUT_S: Final = 10.0
@@ -29,9 +30,9 @@ _SILENCE_S: Final = 4 * PING_INTERVAL_S
 # A wake takes a fraction of a second, so the first tries come sooner than `Retry-After`, which is in whole seconds.
 _FIRST_PAUSE_S: Final = 0.02
 _LONGEST_PAUSE_S: Final = 1.0
-# A waiting request that was held this long before it broke had reached an instance.
-_HELD_S: Final = 1.0
-# A missing token is refused before the run has opened, so its record may take a moment to show the wake.
+# If a waiting request breaks after this long, we take it that it had reached an instance.
+_REACHED_AFTER_S: Final = 1.0
+# A request with no token is refused while the run is still opening. Its new generation shows within this time.
 _OPEN_WAIT_S: Final = 3.0
 _REPLY_KEYS: Final = {"run", "entries", "result"}  # Every reply of a door has one of these.
 _GATEWAY_STATUSES: Final = (502, 503, 504)
@@ -56,8 +57,8 @@ class ConnectionLost(UnreachableError):
 class Backoff:
     """Paces the tries of one call, and gives up when they have failed for too long."""
 
-    def __init__(self, link: Transport) -> None:
-        self._link = link
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
         self._since: float | None = None
         self._pause_s = _FIRST_PAUSE_S
         self._was_lost = False
@@ -66,16 +67,16 @@ class Backoff:
         self._since, self._pause_s = None, _FIRST_PAUSE_S
 
     async def pause(self, error: UnavailableError) -> None:
-        link, now = self._link, time.monotonic()
+        transport, now = self._transport, time.monotonic()
         self._since = self._since or now
         # A connection that breaks, and then nothing listening, is a door that died before its first reply.
-        link.reached |= self._was_lost and type(error) is UnreachableError
+        transport.reached |= self._was_lost and type(error) is UnreachableError
         self._was_lost = isinstance(error, ConnectionLost)
-        left_s = self._since + (link.retry_for if link.reached else link.connect_for) - now
+        left_s = self._since + (transport.retry_for if transport.reached else transport.connect_for) - now
         if left_s <= 0:
             raise error
-        if link.on_retry:
-            link.on_retry(error)
+        if transport.on_retry:
+            transport.on_retry(error)
         await asyncio.sleep(min(self._pause_s, left_s))
         self._pause_s = min(self._pause_s * 2, _LONGEST_PAUSE_S)
 
@@ -96,11 +97,11 @@ class Transport:
         self.retry_for, self.connect_for, self.on_retry = retry_for, connect_for, on_retry
         self.reached = False  # An instance has answered, so one that is missing now is likely to come back.
         self._pools: dict[tuple[str, bool], httpx.AsyncClient] = {}
-        self._held = contextlib.AsyncExitStack()
+        self._resources = contextlib.AsyncExitStack()
 
     async def aclose(self) -> None:
         self._pools = {}
-        await self._held.aclose()
+        await self._resources.aclose()
 
     async def call(
         self, route: str, body: Json | None = None, query: Json | None = None, *, once: bool = False
@@ -114,14 +115,16 @@ class Transport:
                 async with self.open(route, content, query, waits=waits, fresh=once) as response:
                     reply = _json_object(await response.aread())
                 if reply is None or not reply.keys() & _REPLY_KEYS:
-                    raise self.no_door(response)
+                    raise self.not_a_door(response)
                 return reply
             except UnavailableError as error:
+                if isinstance(error, TooManyWaitersError):
+                    raise  # The caller has a way to do without waiting.
                 if isinstance(error, ConnectionLost) and once:
                     raise UnknownOutcomeError(
                         f"{error.message} GET /status shows whether {route} took effect."
                     ) from None
-                if isinstance(error, ConnectionLost) and waits and time.monotonic() - sent_at > _HELD_S:
+                if isinstance(error, ConnectionLost) and waits and time.monotonic() - sent_at > _REACHED_AFTER_S:
                     self.reached = True
                     backoff.reset()
                 await backoff.pause(error)
@@ -148,7 +151,7 @@ class Transport:
             self.reached = True
             yield response
 
-    def no_door(self, response: httpx.Response) -> PiddError:
+    def not_a_door(self, response: httpx.Response) -> PiddError:
         return UsageError(
             f"What answers at {self.address} is not a door (HTTP {response.status_code}). Check the target's URL."
         )
@@ -172,7 +175,7 @@ class Transport:
         code, message = body.get("error"), body.get("message")
         if not (isinstance(code, str) and isinstance(message, str)):
             if response.status_code not in _GATEWAY_STATUSES:
-                return self.no_door(response)
+                return self.not_a_door(response)
             return ConnectionLost(f"The proxy at {self.address} has no reply from the door ({response.status_code}).")
         self.reached = self.reached or code != UnavailableError.code
         return error_of(body)
@@ -189,7 +192,7 @@ class Transport:
             await self._wake(dir, served)
         if self._token:
             return self.address, self._token
-        self.token_file = token_file_in(dir)
+        self.token_file = find_token_file(dir)
         return self.address, checked_token(None, self.token_file)
 
     async def _wake(self, dir: Path, before: Served) -> None:
@@ -211,14 +214,14 @@ class Transport:
         self.address = served.address
 
     def _pool(self, address: str, fresh: bool) -> httpx.AsyncClient:
-        """A `fresh` pool keeps no connection: one that a park has closed breaks just as a lost reply does."""
+        """A `fresh` pool reuses no connection. A request on one that a park has closed would look like a lost reply."""
         if (address, fresh) not in self._pools:
             unix = address.startswith("unix:")
             url = httpx.URL("http://localhost" if unix else address)
             limits = httpx.Limits(max_connections=None, max_keepalive_connections=0 if fresh else 20)
             # Loading certificates takes longer than a turn. A context with none is safe, as it trusts nobody.
             verify = url.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            path = self._held.enter_context(system.socket_path(address.removeprefix("unix:"))) if unix else None
+            path = self._resources.enter_context(system.socket_path(address.removeprefix("unix:"))) if unix else None
             try:
                 # A transport of our own keeps httpx from using HTTP_PROXY, which must not see local traffic.
                 direct = httpx.AsyncHTTPTransport(verify, uds=path, limits=limits) if is_loopback(url.host) else None
@@ -227,7 +230,7 @@ class Transport:
                 raise UsageError(
                     "httpx cannot use the proxy in HTTP_PROXY, HTTPS_PROXY or ALL_PROXY. Check them."
                 ) from None
-            self._held.push_async_callback(pool.aclose)
+            self._resources.push_async_callback(pool.aclose)
             self._pools[address, fresh] = pool
         return self._pools[address, fresh]
 

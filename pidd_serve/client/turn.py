@@ -7,15 +7,16 @@ import contextlib
 from collections.abc import AsyncGenerator, Iterator
 from typing import Any, Final
 
-from pidd_serve.client.events import StreamPosition, fill
+from pidd_serve.client.events import StreamPosition, read_events
 from pidd_serve.client.transport import Transport, error_of
+from pidd_serve.errors import TooManyWaitersError
 from pidd_serve.protocol.states import OPEN_STATES
 from pidd_serve.protocol.turn_filter import TurnScope, data_of, half_events
 from pidd_serve.protocol.wire import Json
 
-# The reply can overtake the stream. The stream's rest is only for show, so it is not awaited for long.
+# The reply can arrive before the turn's last events. Those are only displayed, so we wait this long at most.
 _CATCH_UP_S: Final = 1.0
-# A plain hook's turn can end with no event.
+# How often to look a turn up when nothing will announce its end: a plain hook's, or one that we may not wait for.
 _RECHECK_S: Final = 1.0
 
 
@@ -26,18 +27,18 @@ class TurnStream:
     Leaving the loop drops the connections, so that the run can park. Looping again goes on from the same place.
     """
 
-    def __init__(self, link: Transport, request_id: str, body: Json | None) -> None:
+    def __init__(self, transport: Transport, request_id: str, body: Json | None) -> None:
         self.request_id = request_id
         self.reply: Json = {}
-        self._link, self._body = link, body
-        self._place, self._scope = StreamPosition(tail=0), TurnScope(request_id)
-        self._news = asyncio.Event()  # The turn's record may have changed.
+        self._transport, self._body = transport, body
+        self._position, self._scope = StreamPosition(tail=0), TurnScope(request_id)
+        self._record_changed = asyncio.Event()  # The turn's record may have changed.
 
     async def __aiter__(self) -> AsyncGenerator[Json]:
-        place, filled, taken = self._place, asyncio.Event(), asyncio.Event()
+        position, filled, taken = self._position, asyncio.Event(), asyncio.Event()
 
         async def read() -> None:
-            async with contextlib.aclosing(fill(self._link, place)) as frames:
+            async with contextlib.aclosing(read_events(self._transport, position)) as frames:
                 async for _ in frames:
                     taken.clear()
                     filled.set()
@@ -52,12 +53,12 @@ class TurnStream:
             await filled.wait()
             if reading.done():
                 reading.result()
-            if place.pending and place.pending[0]["type"] == "snapshot":
-                await self._begin(place.pending[0])
+            if position.pending and position.pending[0]["type"] == "snapshot":
+                await self._begin(position.pending[0])
             outcome = asyncio.create_task(self._outcome())
             tasks.append(outcome)
             outcome.add_done_callback(lambda _: filled.set())
-            told: list[str] = []
+            reported_asks: list[str] = []
             while True:
                 filled.clear()
                 for event in self._own_events():
@@ -70,11 +71,11 @@ class TurnStream:
                     reading.result()
                 elif self._scope.journaled or self._scope.active:
                     asks = {} if self._scope.ended else self._scope.asks
-                    if told != list(asks):
-                        told = list(asks)
+                    if reported_asks != list(asks):
+                        reported_asks = list(asks)
                         yield {"type": "asks", "asks": list(asks.values())}
                 taken.set()
-                if not place.pending and not await _set_within(filled, _CATCH_UP_S if self.reply else None):
+                if not position.pending and not await _set_within(filled, _CATCH_UP_S if self.reply else None):
                     return
         finally:
             for task in tasks:
@@ -82,7 +83,7 @@ class TurnStream:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def wait(self) -> Json:
-        """The reply alone."""
+        """Wait for the turn's end and return its reply, without giving its events."""
         if self._body is not None:
             return await self._outcome()
         if reply := _ended(await self._record()):
@@ -97,39 +98,50 @@ class TurnStream:
         scope.begin(snapshot)
         scope.journaled = any(queued["requestId"] == self.request_id for queued in snapshot["inbox"])
         if "run" in snapshot and not scope.journaled:
-            status = await self._link.call("/status")
+            status = await self._transport.call("/status")
             scope.active = status.get("turn", {}).get("requestId") == self.request_id
-        self._place.pending.popleft()
+        self._position.pending.popleft()
         if "generation" in snapshot:
-            self._place.pending.extendleft(reversed(half_events(snapshot["generation"]["message"])))
+            self._position.pending.extendleft(reversed(half_events(snapshot["generation"]["message"])))
 
     def _own_events(self) -> Iterator[Json]:
-        while self._place.pending:
-            event = self._place.pending.popleft()
+        while self._position.pending:
+            event = self._position.pending.popleft()
             if self._scope.owns(event):
                 if event["type"] == "run_end" or data_of(event, "door.turn") or data_of(event, "door.status"):
-                    self._news.set()
+                    self._record_changed.set()
                 yield event
 
     def _caught_up(self) -> bool:
         scope, answer = self._scope, self.reply.get("answer")
-        if self._place.pending:
+        if self._position.pending:
             return False
         if answer and not (scope.journaled and not scope.ended):
-            return bool(self._place.cursor >= answer["entry"])
+            return bool(self._position.cursor >= answer["entry"])
         return scope.ended
 
     async def _outcome(self) -> Json:
         if self._body is not None:
-            return await self._link.call("/submit", {**self._body, "wait": True})
+            return await submit_and_wait(self._transport, self._body)
         while True:
-            self._news.clear()
+            self._record_changed.clear()
             if reply := _ended(await self._record()):
                 return reply
-            await _set_within(self._news, None if self._scope.journaled else _RECHECK_S)
+            await _set_within(self._record_changed, None if self._scope.journaled else _RECHECK_S)
 
     async def _record(self) -> Json:
-        return await self._link.call("/request", query={"id": self.request_id})
+        return await self._transport.call("/request", query={"id": self.request_id})
+
+
+async def submit_and_wait(transport: Transport, body: Json) -> Json:
+    """A submit with `wait: true`. If the door has no room for another waiter, it is sent without, and looked up."""
+    try:
+        return await transport.call("/submit", {**body, "wait": True})
+    except TooManyWaitersError:
+        await transport.call("/submit", {**body, "wait": False})
+    while not (reply := _ended(await transport.call("/request", query={"id": body["requestId"]}))):
+        await asyncio.sleep(_RECHECK_S)
+    return reply
 
 
 def _ended(record: Json) -> Json | None:

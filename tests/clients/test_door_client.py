@@ -8,8 +8,9 @@ import pytest
 
 import pidd_serve
 from pidd_serve import DoorClient, UnreachableError
-from pidd_serve.client.events import Frames, StreamPosition
+from pidd_serve.client.events import StreamPosition
 from tests.clients.apps import PLAIN, SCRIPTED, token_file
+from tests.clients.frames import frames_in
 from tests.support import HANG_S
 
 
@@ -119,12 +120,11 @@ async def test_events_go_on_through_a_kill_and_a_drain_with_no_gap_or_repeat(run
 
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
 def test_a_stream_is_read_in_any_form_that_the_standard_allows_wherever_it_is_split(line_end):
-    text = b"\xef\xbb\xbfevent:a\n: note\ndata: [1,\ndata:  2]\nid: 7\n\n\n:\n\nevent: b\n\ndata\n\ndata: unfinished\n"
-    stream = text.replace(b"\n", line_end)
+    text = '\ufeffevent:a\n: note\ndata: [1,\ndata:  "\u2028\x85"]\nid: 7\n\n\n:\n\nevent: b\n\ndata\n\ndata: cut\n'
+    stream = text.encode().replace(b"\n", line_end)
     for size in range(1, len(stream) + 1):
-        frames = Frames()
-        found = [frame for at in range(0, len(stream), size) for frame in frames.feed(stream[at : at + size])]
-        assert found == [{b"event": b"a", b"data": b"[1,\n 2]", b"id": b"7"}, {b"data": b""}]
+        found = frames_in(stream[at : at + size] for at in range(0, len(stream), size))
+        assert found == [("a", '[1,\n "\u2028\x85"]', "7")]
 
 
 def test_an_incomplete_snapshot_is_asked_for_again():

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from pidd_serve.cli.main import main
-from pidd_serve.client.events import Frames
+from pidd_serve.client import events
 from tests.clients.apps import SCRIPTED, token_file
 from tests.clients.terminal import Terminal
 from tests.support import HANG_S, cli
@@ -65,11 +65,11 @@ def test_standard_output_is_the_answer_alone_and_the_exit_code_says_whether_it_i
 
 def test_streaming_an_answer_downloads_none_of_the_history(runs, send, monkeypatch):
     runs.start().turn("earlier", "long ago")
-    received, feed = [], Frames.feed
-    monkeypatch.setattr(Frames, "feed", lambda frames, chunk: received.append(chunk) or feed(frames, chunk))
+    received, decode = [], events.decode
+    monkeypatch.setattr(events, "decode", lambda data: received.append(data) or decode(data))
     monkeypatch.setattr("sys.stdout.seekable", lambda: False)
     assert send(runs.dir, "now") == (0, "echo: now\n", "")
-    assert b"echo: now" in b"".join(received) and b"long ago" not in b"".join(received)
+    assert "echo: now" in "".join(received) and "long ago" not in "".join(received)
 
 
 def test_a_turn_that_is_queued_asked_and_replayed_after_a_kill_prints_its_answer_once(runs):

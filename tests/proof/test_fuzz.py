@@ -10,7 +10,6 @@ import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from pidd_serve.client.events import Frames
 from pidd_serve.client.target import parse_target
 from pidd_serve.errors import BadRequestError, ForbiddenError, UsageError
 from pidd_serve.http.call import whole_number
@@ -19,6 +18,7 @@ from pidd_serve.process.listen import Address
 from pidd_serve.protocol import wire
 from pidd_serve.protocol.codec import encode
 from pidd_serve.protocol.process_loss import validated
+from tests.clients.frames import frames_in
 from tests.support import HANG_S
 
 
@@ -167,13 +167,11 @@ def test_the_client_reads_the_same_frames_wherever_the_stream_is_split(fuzz):
             b"%sevent: events\nid: %d\ndata: %s\n\n" % (b": ping\n\n" * ping, id, encode(value).encode())
             for id, (ping, value) in enumerate(frames)
         )
-        parser, ends = Frames(), [*sorted(splits), len(stream) + 300]
-        found = [
-            frame for start, end in zip([0, *ends], ends, strict=False) for frame in parser.feed(stream[start:end])
-        ]
-        read = [(int(frame[b"id"]), json.loads(frame[b"data"])) for frame in found if b"event" in frame]
+        ends = [*sorted(splits), len(stream) + 300]
+        pieces = [stream[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        found = frames_in([*pieces, b"event: events\ndata: [" + junk.translate(None, b"\r\n")])  # Half a frame.
+        read = [(int(id), json.loads(data)) for _, data, id in found]
         assert read == [(id, value) for id, (_, value) in enumerate(frames)]
-        assert not parser.feed(b"event: events\ndata: [" + junk.translate(None, b"\r\n")), "half a frame must wait"
 
 
 def test_a_stored_diagnostic_keeps_only_what_it_may_hold(fuzz):

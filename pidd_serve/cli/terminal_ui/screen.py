@@ -37,7 +37,7 @@ class Screen:
             text = printable(text.removesuffix(self._held_return))
         self._print(text, dim)
 
-    def settle(self, text: str) -> None:
+    def finish_as(self, text: str) -> None:
         """Make the draft into its final text, and end the line."""
         if not text.startswith(self.draft):
             self.retract()

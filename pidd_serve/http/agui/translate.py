@@ -10,6 +10,7 @@ import json
 from typing import Any, Final
 
 from pidd_serve.protocol.records import ShownAsk
+from pidd_serve.protocol.tool_calls import ToolCalls
 from pidd_serve.protocol.turn_filter import result_text
 from pidd_serve.protocol.wire import Json, as_text, text_of
 
@@ -33,10 +34,10 @@ class Translator:
         self._open: Json | None = None
         self._pieces: dict[str, list[str]] = {}  # Sent, and not yet joined to their message's content.
         self._streamed: dict[str, int] = {}  # How much of each message the turn has streamed.
-        self._calls: dict[str, str] = {}  # The frontend's id for each of the turn's tool calls.
-        self._journaled: set[str] = set()  # Calls that are in a message, so that their results will be too.
+        self._calls = ToolCalls()
+        self._shown_ids: dict[str, str] = {}  # The frontend's id for each of the turn's tool calls.
         self._unanswered: list[str] = []  # Calls that ended with no result. A message may yet bring one.
-        self._cut: list[str] = []  # A half answer that was cut. It goes if the turn starts over.
+        self._cut: list[str] = []  # The ids of an interrupted answer, which is removed if the turn starts over.
         self._revised = False  # The frontend has text that no event can take back.
 
     def drain(self) -> list[Json]:
@@ -54,19 +55,21 @@ class Translator:
                 self._assistant(message)
             elif message["role"] == "toolResult":
                 self._result(str(message.get("toolCallId")), text_of(message["content"]))
-        elif event["type"] == "tool_execution_start" and call not in self._calls:
-            self._call(call, str(event.get("toolName")), event.get("args"))
-        elif event["type"] == "tool_execution_end" and call not in self._journaled:
+        elif event["type"] == "tool_execution_start":
+            for new in self._calls.from_event(event):
+                self._call(*new)
+        elif event["type"] == "tool_execution_end" and call not in self._calls.journaled:
+            # The result of a call that is in a message will come as a message too.
             if "result" in event:
                 self._result(call, result_text(event["result"]))
-            elif call in self._calls:
+            elif call in self._calls.seen:
                 self._unanswered.append(call)
 
     def close(self) -> None:
         """Leave the frontend with nothing open, and with the text that the journal has."""
         self._close_open()
         for call in self._unanswered:
-            if call not in self._journaled:
+            if call not in self._calls.journaled:
                 self._result(call, "")  # A frontend takes a call with no result for one that it must run itself.
         if self._revised:
             self._out.append({"type": "MESSAGES_SNAPSHOT", "messages": list(self._messages.values())})
@@ -121,11 +124,8 @@ class Translator:
         self._close_open()
         if not text.startswith(shown):
             self._messages[id]["content"], self._revised = text, True
-        for block in blocks:
-            if block["type"] == "toolCall":
-                if block["id"] in self._journaled or block["id"] not in self._calls:
-                    self._call(block["id"], block["name"], block.get("arguments"))
-                self._journaled.add(block["id"])
+        for call in self._calls.from_message(message):
+            self._call(*call)
 
     def _drop_cut(self) -> None:
         while self._cut:
@@ -136,7 +136,7 @@ class Translator:
         parent = self._id("assistant")
         owners = {call: owner for owner, message in self._messages.items() for call in _call_ids(message)}
         # Some providers use one id again and again, and a frontend would overwrite the earlier call.
-        shown = self._calls[id] = id if owners.get(id, parent) == parent else f"{id}:{self.previous}"
+        shown = self._shown_ids[id] = id if owners.get(id, parent) == parent else f"{id}:{self.previous}"
         if shown in owners or self.muted:
             return
         function = {"name": name, "arguments": json.dumps({} if arguments is None else arguments)}
@@ -153,7 +153,7 @@ class Translator:
         ]
 
     def _result(self, call: str, text: str) -> None:
-        call = self._calls.get(call, call)
+        call = self._shown_ids.get(call, call)
         id = f"{self._request_id}:result:{call}"
         if id not in self._messages and not self.muted:
             self._close_open()
