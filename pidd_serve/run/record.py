@@ -38,11 +38,11 @@ class RunRecord(TypedDict):
 def read_run_status(dir: StrPath) -> RunRecord | None:
     """The run's record, or None if `dir` holds no run."""
     layout = Layout(dir)
-    found = read_store(layout, lambda reads: (reads.run(), reads.timers(), reads.leading_turn()))
-    if found is None:
-        return None
-    run, timers, turn = found
-    holder = None
+    return read_store(layout, lambda reads: record_of(layout, reads))
+
+
+def record_of(layout: Layout, reads: Reads) -> RunRecord:
+    run, holder = reads.run(), None
     if run.holder:
         holder = Holder(pid=run.holder["pid"], boot=run.holder["boot"], address=run.address, alive=_alive(run.holder))
     return RunRecord(
@@ -50,7 +50,7 @@ def read_run_status(dir: StrPath) -> RunRecord | None:
         status=run.status,
         generation=run.generation,
         holder=holder,
-        wakeAt=wake_at(run, timers, turn, attended=bool(holder and holder["alive"])),
+        wakeAt=wake_at(run, reads.timers(), reads.leading_turn(), attended=bool(holder and holder["alive"])),
         detail=run.detail,
     )
 

@@ -55,6 +55,11 @@ class Reads:
     def newest_id(self) -> int:
         return self._one("SELECT max(id) FROM entries") or 0
 
+    def newest_entry_time(self) -> int:
+        # The time is near the start of an entry, which may be megabytes long.
+        head = self._one("SELECT substr(json, instr(json, ',\"at\":') + 6, 20) FROM entries ORDER BY id DESC LIMIT 1")
+        return int(head.partition(",")[0]) if head else 0
+
     def entry(self, id: int) -> Json:
         return _decode_entry(self._one("SELECT json FROM entries WHERE id = ?", id))
 
@@ -127,6 +132,13 @@ class Reads:
 
     def held_count(self) -> int:
         return int(self._one("SELECT count(*) FROM requests WHERE state = 'held'"))
+
+    def queued_count(self) -> int:
+        return int(self._one("SELECT count(*) FROM requests WHERE open AND state = 'queued'"))
+
+    def newest_turn_state(self) -> str | None:
+        state: str | None = self._one("SELECT state FROM requests WHERE status = 'ACCEPTED' ORDER BY seq DESC LIMIT 1")
+        return state
 
     def leading_turn(self) -> Request | None:
         """The turn that runs or waits, or else one that is queued."""

@@ -16,14 +16,14 @@ class ScopedTurn(Turn):
     """Passes each public attribute of `Turn` on to the real turn, unless a subclass defines its own."""
 
     def __init__(self, turn: Turn, scope: str) -> None:
-        self._whole: Turn = turn._whole if isinstance(turn, ScopedTurn) else turn
+        self.whole: Turn = turn.whole if isinstance(turn, ScopedTurn) else turn
         self.scopes: tuple[str, ...] = (*scopes_of(turn), scope)
 
     def __getattribute__(self, attribute: str) -> Any:
         inherited = getattr(type(self), attribute, None) is getattr(Turn, attribute, None)
         if attribute.startswith("_") or attribute in vars(self) or not inherited:
             return super().__getattribute__(attribute)
-        value = getattr(self._whole, attribute)
+        value = getattr(self.whole, attribute)
         if not inspect.ismethod(value):
             return value
         if next(iter(inspect.signature(value).parameters), None) == "name":

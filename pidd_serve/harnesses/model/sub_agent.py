@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pidd_serve.door.hook import DoorInput
+from pidd_serve.door.inputs import DoorInput
 from pidd_serve.errors import BadValueError
 from pidd_serve.harnesses.model.limits import MAX_SUB_AGENT_DEPTH
 from pidd_serve.harnesses.model.scoped_turn import ScopedTurn, scopes_of

@@ -1,0 +1,56 @@
+"""What a run is up to, in a word and a few counts. It costs the same on a journal of any length."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import Final, Literal, TypeAlias, TypedDict, get_args
+
+from pidd_serve.limits import MAX_HELD_SHOWN
+from pidd_serve.options import StrPath
+from pidd_serve.protocol.records import NamedTurn, ShownAsk
+from pidd_serve.store.reads import Reads
+
+# A run's state is the first of these that applies. Only whoever fails to open a run can call it broken.
+RunState: TypeAlias = Literal["broken", "held", "asking", "working", "sleeping", "failed", "idle"]
+RUN_STATES: Final[tuple[RunState, ...]] = get_args(RunState)
+
+
+class Summary(TypedDict):
+    state: RunState
+    updatedAt: int
+    queued: int
+    asks: list[ShownAsk]
+    held: list[NamedTurn]  # The newest ones.
+
+
+def summary(reads: Reads) -> Summary:
+    asks = [ask.shown for ask in reads.open_asks()]
+    held = [turn.named_turn() for turn in reads.held_turns(MAX_HELD_SHOWN)]
+    return Summary(
+        state="held" if held else "asking" if asks else _unattended_state(reads),
+        updatedAt=max(reads.run().changed_at, reads.newest_entry_time()),
+        queued=reads.queued_count(),
+        asks=asks,
+        held=held,
+    )
+
+
+def _unattended_state(reads: Reads) -> RunState:
+    """The state of a run that waits for no person."""
+    turn = reads.leading_turn()
+    if turn and (turn.state != "waiting" or turn.notes.get("working")):
+        return "working"
+    if turn or reads.timers():
+        return "sleeping"
+    return "failed" if reads.newest_turn_state() == "failed" else "idle"
+
+
+def size_bytes(dir: StrPath) -> int:
+    """Of all the files in a run's directory. Links are not followed, and what may not be read is not counted."""
+    total = 0
+    for parent, _, names in os.walk(dir):
+        for name in names:
+            with contextlib.suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total
