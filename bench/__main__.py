@@ -14,8 +14,8 @@ from pathlib import Path
 from bench.servers import scratch
 
 DEFAULT = ("side_by_side", "history", "lifecycle", "steps", "wide")
-# These need ten minutes, root and systemd, the model extra, and a browser.
-ON_REQUEST = ("memory", "parked", "model", "console")
+# These need ten minutes, root and systemd, the model extra, a browser, and Landlock.
+ON_REQUEST = ("memory", "parked", "model", "console", "sandbox")
 
 parser = argparse.ArgumentParser("python -m bench")
 parser.add_argument("sections", nargs="*", help=f"any of {', '.join(DEFAULT + ON_REQUEST)}; by default the first five")

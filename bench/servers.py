@@ -35,6 +35,7 @@ class Connection:
     """One kept connection, for replies that have a length or are chunked."""
 
     def __init__(self, port):
+        self.headers = ""  # Any further lines for each request.
         self.socket = socket.create_connection(("127.0.0.1", port), HANG_S)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._file = self.socket.makefile("rb", 1 << 20)
@@ -42,7 +43,7 @@ class Connection:
     def send(self, path, body=None):
         data = b"" if body is None else json.dumps(body).encode()
         head = f"{'GET' if body is None else 'POST'} {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}"
-        self.socket.sendall(head.encode() + b"\r\n\r\n" + data)
+        self.socket.sendall(f"{head}\r\n{self.headers}\r\n".encode() + data)
 
     def chunks(self):
         status, length = self._file.readline(), None

@@ -59,6 +59,9 @@ spec:
             - { name: PIDD_LOG_FORMAT, value: json }
             - { name: PIDD_TOKEN_FILE, value: /tmp/token }
             - { name: TOKEN_SOURCE, value: /secret/token }
+            # The pods share one token, so no child may read it: MCP servers and --exec are confined too.
+            - { name: PIDD_SANDBOX, value: "on" }
+            # Children get /data/run/home. The instance is not confined, so its own HOME is one that they cannot write.
             - { name: HOME, value: /data/run/private }
           ports:
             - name: door

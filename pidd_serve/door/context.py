@@ -34,7 +34,7 @@ class InstanceContext:
         self.store, self.partial, self.loop, self.clock = state.store, state.partial, state.loop, state.store.clock
         self.stop = stop
         self.changes = changes  # Notified by every commit, and whenever work ends.
-        self.run = Run(state, self._release)
+        self.run = Run(state, self._release, tokenless=spec.tokenless)
         self.timers = Timers(self.clock)
         self.feed = Feed()
         self.provisional = Provisional(state)

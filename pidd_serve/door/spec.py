@@ -14,4 +14,5 @@ class RunSpec(NamedTuple):
     options: Options
     tokens: tuple[str, ...] = ()  # Whoever serves the door checks these. The instance keeps them from its children.
     address: str | None = None  # Where clients reach the run, for its record.
+    tokenless: bool = False  # It has a door, and that asks for no token.
     rehearse: bool = False  # For tests: replay each turn after every verb, and hold it at the first difference.

@@ -76,8 +76,14 @@ class Child:
         self._turn, self._loop, self._on_stderr = t, asyncio.get_running_loop(), on_stderr
         cwd = cwd or t.run.work
         secrets.hide_from_children()
-        self._sandbox = Sandbox(Layout(t.run.dir), t.options)
+        self._sandbox = t.run.single(Sandbox, lambda: Sandbox(Layout(t.run.dir), t.options))
         self.confined = self._sandbox.confines(kind)
+        if self.confined and t.run.tokenless:
+            raise TurnFailed(
+                "error",
+                "This door has no token, so a command could use it to approve the next. "
+                "Start the run with --token-file and resume the turn, or give --sandbox off.",
+            )
         # Each has a name of its own, so that the children of a nested instance keep the outer mark too.
         mark = f"CHILD_MARK_{os.urandom(12).hex().upper()}"
 

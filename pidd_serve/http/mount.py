@@ -16,6 +16,7 @@ from pidd_serve.door.app import App
 from pidd_serve.door.instance import Instance
 from pidd_serve.door.spec import RunSpec
 from pidd_serve.errors import PiddError, UsageError
+from pidd_serve.harnesses.sandbox.startup import check_sandbox
 from pidd_serve.http.access import guard_commands
 from pidd_serve.http.app import DoorApp
 from pidd_serve.http.call import Message, Receive, Send
@@ -111,13 +112,15 @@ class MountedDoor:
         if self._http is None or (ended and (self._http.instance.failure or self._left_by_server)):
             spec = RunSpec(os.fspath(self._dir), self._options)
             try:
+                if sandbox := check_sandbox(self._dir, self._app, self._options):
+                    logs.info("sandbox", **sandbox)
                 claim = RunClaim(self._dir)
                 self._guard = self._guard_for_commands(claim)
             except PiddError as error:
                 instance = Instance(spec)
                 instance.fail(error)
                 return DoorApp(instance, self._guard)
-            instance = Instance(spec._replace(tokens=self._guard.tokens), claim)
+            instance = Instance(spec._replace(tokens=self._guard.tokens, tokenless=not self._guard.tokens), claim)
             self._life = asyncio.create_task(self._live(instance))
             self._http, self._left_by_server = DoorApp(instance, self._guard), False
         return self._http

@@ -12,6 +12,7 @@ from pidd_serve.door.app import App
 from pidd_serve.door.instance import Instance
 from pidd_serve.door.spec import RunSpec
 from pidd_serve.errors import PiddError, UsageError
+from pidd_serve.harnesses.sandbox.startup import check_sandbox
 from pidd_serve.http.access import guard_commands
 from pidd_serve.http.app import DoorApp
 from pidd_serve.http.guard import Guard
@@ -56,14 +57,13 @@ async def serve_run(dir: StrPath, app: App | None = None, **options: Any) -> Non
 
 async def serve(dir: StrPath, app: App, options: Options, inheritance: Inheritance) -> None:
     try:
+        sandbox = check_sandbox(dir, app, options)
         claim, listener, guard, token_file = _take_up(dir, app, options, inheritance.listener)
     except PiddError as error:
         await refuse_waiting(inheritance.listener, error, options)
         raise
-    instance, link = (
-        Instance(RunSpec(os.fspath(dir), options, guard.tokens, str(listener.address)), claim),
-        listener.link,
-    )
+    spec = RunSpec(os.fspath(dir), options, guard.tokens, str(listener.address), tokenless=not guard.tokens)
+    instance, link = Instance(spec, claim), listener.link
     with stop_on_signals(instance, link):
         http = DoorApp(instance, guard)
         server = Server(listener, http)
@@ -73,7 +73,7 @@ async def serve(dir: StrPath, app: App, options: Options, inheritance: Inheritan
             system.notify_host(inheritance.notify_socket, "READY=1")
             if link:
                 link.report(opened=True)
-            _announce(instance, listener.address, token_file)
+            _announce(instance, listener.address, token_file, sandbox)
             settings = options.park_idle, options.park_threshold
             periods = [park_seconds(setting, inherited=listener.inherited) for setting in settings]
             if periods != [None, None]:
@@ -167,11 +167,18 @@ def _point_to_token(layout: Layout, token_file: StrPath | None) -> None:
             pointer.symlink_to(target)
 
 
-def _announce(instance: Instance, address: Address, token_file: StrPath | None) -> None:
+def _announce(instance: Instance, address: Address, token_file: StrPath | None, sandbox: dict[str, str]) -> None:
     run, harness = instance.context.run, instance.context.harness
     hello = {"requestId": f"hello-{run.generation}", "content": "hello", "wait": True}
     command = curl_command(str(address), token_file, "submit", hello)
     note = {"note": "no harness was named, so this one only echoes"} if harness == "echo" else {}
     logs.info(
-        "serving", run=run.id, generation=run.generation, address=address, harness=harness, **note, example=command
+        "serving",
+        run=run.id,
+        generation=run.generation,
+        address=address,
+        harness=harness,
+        **note,
+        **sandbox,
+        example=command,
     )

@@ -10,7 +10,10 @@ from pidd_serve.protocol.wire import Json
 
 
 def curl_command(address: str, token_file: StrPath | None, route: str, body: Json) -> str:
-    """The command reads the token from its file, so that the token itself is never shown."""
+    """The command reads the token from its file, so that the token itself is never shown.
+
+    curl erases this option's value from its command line. A `-H` header would stay there, for any child to read.
+    """
     if address.startswith("unix:@"):
         command = f"curl --abstract-unix-socket {quote(address.removeprefix('unix:@'))} http://localhost/{route}"
     elif address.startswith("unix:"):
@@ -18,7 +21,7 @@ def curl_command(address: str, token_file: StrPath | None, route: str, body: Jso
     else:
         command = f"curl {quote(f'{reachable(address)}/{route}')}"
     if token_file is not None:
-        command += f' -H "Authorization: Bearer $(cat {quote(str(token_file))})"'
+        command += f' --oauth2-bearer "$(cat {quote(str(token_file))})"'
     return f"{command} -d {quote(encode(body))}"
 
 

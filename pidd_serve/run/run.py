@@ -26,12 +26,22 @@ _LOOKS_LIKE_SECONDS: Final = range(10**9, 10**11)
 class Run:
     """A run that this process holds. Every write returns once it is on disk."""
 
-    def __init__(self, state: OpenRun, release: Callable[[], Awaitable[None]] | None = None) -> None:
+    def __init__(
+        self, state: OpenRun, release: Callable[[], Awaitable[None]] | None = None, *, tokenless: bool = False
+    ) -> None:
         self._state, self._store, self._release = state, state.store, release
         self.id, self.generation = state.id, state.generation
         self.dir: Path = state.layout.dir
         self.work: Path = state.layout.work
         self.tmp: Path = state.layout.tmp
+        self.tokenless = tokenless  # For harnesses: it is served by a door that asks for no token.
+        self._singles: dict[type, Any] = {}
+
+    def single(self, kind: type[T], make: Callable[[], T]) -> T:
+        """For harnesses: this instance's one object of a kind, which is made at the first call."""
+        if kind not in self._singles:
+            self._singles[kind] = make()
+        return cast(T, self._singles[kind])
 
     @property
     def wake_at(self) -> int | None:

@@ -11,6 +11,7 @@ from pidd_serve.limits import MAX_VALUE_BYTES
 from tests.harnesses.support import KEY, answer, ending, said, served, start
 from tests.support import HANG_S, Client, is_alive, until
 from tests.support.files import contents
+from tests.support.tools import need
 
 # With no exec, during which a process shows no mark.
 ESCAPE = "import os, time; pid = os.fork(); print(os.setpgid(pid, pid) or pid) if pid else time.sleep(600)"
@@ -246,3 +247,19 @@ def test_a_turn_that_a_drain_reaches_first_leaves_its_command_to_the_next_instan
     assert (door.wait(), runs.notes("ran")) == (0, [])
     runs.start().until_state("r1", "done")
     assert runs.notes("ran") == ["run"]
+
+
+@pytest.mark.parametrize("sandbox", ["on", "off"] if sys.platform == "linux" else ["off"])
+def test_output_that_comes_just_after_the_exit_is_kept(runs, monkeypatch, sandbox):
+    monkeypatch.setattr("pidd_serve.harnesses.child.LATE_OUTPUT_S", HANG_S)  # The end of the pipe ends the wait.
+    with served(runs, exec_app(["bash"], replay=False), sandbox=sandbox) as door:
+        assert answer(door, "r1", "exec > >(sleep 0.1; tee log); echo hello; exit") == "hello\n"
+        assert ending(door, "r2", "exec 2> >(sleep 0.1; cat >&2); echo why >&2; exit 1")[2].endswith("\nwhy")
+
+
+@pytest.mark.real
+def test_git_waits_for_no_editor(runs, monkeypatch):
+    monkeypatch.setenv("GIT_EDITOR", "sleep 600;")
+    git = f"{need('git')} -c user.name=Ada -c user.email=ada@example.com -c 'core.editor=sleep 600;'"
+    with served(runs, sh()) as door:
+        assert "empty commit message" in ending(door, "r1", f"git init -q; {git} commit --allow-empty")[2]

@@ -1,7 +1,6 @@
 """The shipped units and install script, under real systemd, and the shipped config under real nginx."""
 
 import json
-import shutil
 import sys
 import time
 
@@ -10,11 +9,11 @@ import pytest
 from pidd_serve import door_entries
 from pidd_serve.run.layout import Layout
 from tests.host.apps import ERRANDS
-from tests.host.machine import ROOT, Machine, lacking
+from tests.host.machine import Machine, lacking
 from tests.host.sockets import call
 from tests.support import until
 from tests.support.instances import PRELUDE
-from tests.support.tools import OPENCODE, missing, need
+from tests.support.tools import missing, need
 
 pytestmark = pytest.mark.real
 
@@ -256,14 +255,7 @@ def test_each_run_has_its_own_token_and_user_and_cannot_reach_another(machine):
 def test_a_turn_streams_live_from_a_parked_run_through_nginx(machine):
     nginx, _ = need("nginx"), need("curl")
     run = UnitRun(machine, "demo", APP.replace("    word, _", '    t.stream("live")\n    word, _'), **SOON)
-    (machine.dir / "nginx.conf").write_text(
-        "user www-data; pid /run/nginx.pid; error_log /run/nginx.log; events {}"
-        f"http {{ access_log off; include {machine.dir}/site.conf; }}"
-    )
-    (machine.dir / "site.conf").write_text((ROOT / "deploy/nginx.conf").read_text())
-    machine.run("mkdir", "-p", "/var/lib/nginx", "/var/log/nginx")
-    machine.run("usermod", "-aG", "pidd_clients", "www-data")
-    machine.run(nginx, "-c", machine.dir / "nginx.conf")
+    machine.start_nginx(nginx)
     base, bearer = "http://127.0.0.1:8700/runs", ("-H", f"Authorization: Bearer {machine.token('demo')}")
 
     def curl(path, *options):
@@ -287,29 +279,3 @@ def test_a_turn_streams_live_from_a_parked_run_through_nginx(machine):
     assert curl("/demo/a%0d%0ab", *bearer)[0] == 404
     (machine.dir / "big").write_text(json.dumps({"requestId": "big", "content": "x " * 1_000_000}))
     assert curl("/demo/submit", *bearer, "-d", "@big")[0] == 200
-
-
-@pytest.mark.timeout(300)
-@pytest.mark.parametrize("harness", ["model", "opencode"])
-def test_a_real_agent_runs_a_command_inside_the_sandbox(machine, harness):
-    machine.run("ip", "link", "set", "lo", "up")
-    machine.run("systemd-run", sys.executable, ROOT / "tests/model/scripted.py", "8801")
-    knock = (sys.executable, "-c", "import socket; socket.create_connection(('127.0.0.1', 8801)); print('up')")
-    until(lambda: machine.run(*knock, check=False), "the provider listens")
-    call = {"command": "echo $((6 * 7)) | tee answer"}
-    if harness == "model":
-        settings = {"PIDD_MODEL": "openai-chat:any", "PIDD_BASE_URL": "http://127.0.0.1:8801/v1", "PIDD_TOOLS": "bash"}
-    else:
-        if not OPENCODE.exists():
-            missing("opencode, which .ci/install/children.sh installs")
-        shutil.copy(OPENCODE, machine.dir / "state/opencode")
-        shutil.copy(ROOT / "tests/harnesses/opencode.json", machine.dir / "state")
-        offline = ("DISABLE_AUTOUPDATE", "DISABLE_MODELS_FETCH", "DISABLE_DEFAULT_PLUGINS", "PURE")
-        settings = {"PIDD_ACP": "/var/lib/opencode acp", "OPENCODE_CONFIG": "/var/lib/opencode.json"}
-        settings |= {f"OPENCODE_{name}": 1 for name in offline}
-        call["description"] = "a test"
-    run = UnitRun(machine, "demo", None, PIDD_APPROVE="never", **settings)
-    run.submit("r", content := f"call bash {json.dumps(call)}")
-    run.turn_in("r", "done")
-    assert "42" in run.submit("r", content, wait=True)["answer"]["text"]
-    assert (run.dir / "work/answer").read_text() == "42\n"

@@ -55,9 +55,12 @@ async def _run(call: ToolCall, bash: str, variables: Sequence[str]) -> str:
                 code = await child.wait()
         except TimeoutError:
             raise ToolError(f"{output.text()}\n[The command was killed at its time limit of {seconds} s.]") from None
+    text = output.text()
+    if hint := child.sandbox_hint(text):
+        text += f"\n[{hint}]"
     if code:
-        raise ToolError(f"{output.text()}\n[The command {child.epitaph()}]".lstrip("\n"))
-    return output.text()
+        raise ToolError(f"{text}\n[The command {child.epitaph()}]".lstrip("\n"))
+    return text
 
 
 class _Output:
