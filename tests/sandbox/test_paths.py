@@ -70,6 +70,7 @@ def test_a_script_gets_its_interpreter_and_the_code_beside_it_but_no_other_file(
     write(project / "helper.py", "from package import WORD")
     write(project / "package/__init__.py", "WORD = 'imported'")
     write(project / ".env")
+    write(project / "keys.sh")
     source = "import helper, os, sys\nprint(helper.WORD, flush=True)\nopen(os.path.dirname(__file__) + '/.env')"
     script = write(project / "agent.py", f"#!{sys.executable} -S\n{source}", 0o700)
     commands = [[script], [sys.executable, "-S", script], ["/bin/sh", "-c", f"cd . && A=1 exec '{script}' | cat >&2"]]
@@ -78,6 +79,21 @@ def test_a_script_gets_its_interpreter_and_the_code_beside_it_but_no_other_file(
             assert f"Permission denied: '{project}/.env'" in run(door, "")
     with shell(runs, [*commands[2][:2], commands[2][2] + "; exit 1"]) as door:
         assert "imported" in run(door, "")
+    with shell(runs, [sys.executable, "-S", str(write(project / "nosy.py", f"open('{project}/keys.sh')"))]) as door:
+        assert "Permission denied" in run(door, "")
+
+
+def test_a_system_program_may_lead_to_an_installation_elsewhere(runs, monkeypatch):
+    from pidd_serve.harnesses.sandbox import places
+
+    local = runs.root / "local/bin"
+    monkeypatch.setattr(places, "_SYSTEM", (*places._SYSTEM, str(local)))
+    monkeypatch.setenv("PATH", f"{local}:/usr/bin:/bin")
+    interpreter = write(runs.root / "runtime/bin/interpreter", "#!/bin/sh\nlinked", 0o700)
+    write(local / "agent", f"#!{interpreter}\n", 0o700)
+    (local / "linked").symlink_to(write(runs.root / "tool/bin/tool", "#!/bin/sh\necho ran", 0o700))
+    with shell(runs, ["agent"]) as door:
+        assert run(door, "") == "ran\n"
 
 
 def test_a_file_that_is_only_an_argument_is_not_allowed(runs):

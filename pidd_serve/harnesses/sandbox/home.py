@@ -26,7 +26,11 @@ def link_allowed(home: Path, allowed: Iterable[StrPath]) -> None:
             os.readlink(name, dir_fd=directory)  # Raises for anything else, which the child has put there since.
             os.unlink(name, dir_fd=directory)
     if recorded != wanted.keys():
-        (home / _RECORD).unlink(missing_ok=True)
+        with _parent_of(home, _RECORD, make=False) as (directory, name), contextlib.suppress(FileNotFoundError):
+            try:
+                os.unlink(name, dir_fd=directory)
+            except IsADirectoryError:
+                _set_aside(directory, name)
         with open(home / _RECORD, "x") as file:
             json.dump(sorted(wanted), file)
     for place, target in wanted.items():

@@ -86,11 +86,11 @@ class Places:
             yield os.path.realpath(path), landlock.CONNECT
         system = set(map(os.path.realpath, _SYSTEM))
 
-        def to_consider(path: str) -> str | None:
+        def resolve(path: str) -> str | None:
             real = real_path(path, self.writable)
-            return None if real is None or is_within_any(real, [*system, self._run, *self.writable]) else real
+            return None if real is None or is_within_any(real, [self._run, *self.writable]) else real
 
-        needs = ProgramNeeds(env, cwd, self.user_home, to_consider)
+        needs = ProgramNeeds(env, cwd, self.user_home, system, resolve)
         needs.add_command(command)
         needs.add_command([sys.executable])  # It counts among the system's programs, on PATH or not.
         given = set(filter(None, (real_path(os.fspath(path), self.writable) for path in self._options.allow_read)))
@@ -98,7 +98,8 @@ class Places:
         for path in given:
             yield from _all_but(path, closed | set(_runs_in(path)))
             yield path, landlock.LIST
-        closed |= {self.user_home, _SHIPPED_TOKENS, *_private_settings()}
+        # A system account's home may be /bin or the like.
+        closed |= {self.user_home, _SHIPPED_TOKENS, *_private_settings()} - system
         for path in system | needs.readable:
             yield from _all_but(path, closed)
         # The right to list a directory holds for all beneath it, so it would show the names in a run or a home.

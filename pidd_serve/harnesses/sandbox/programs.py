@@ -11,7 +11,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Final
 
 from pidd_serve.harnesses.sandbox.paths import entries, is_within_any
@@ -23,8 +23,10 @@ _INSTALLED_WITH_GO: Final = ("pkg", "src", "go.env", "VERSION")
 _INTERPRETER: Final = re.compile(r"(python|pypy|node|nodejs|bun|deno|tsx|ruby|perl|php|lua|bash|dash|zsh|sh)[\d.]*")
 _RUNS_ITS_ARGUMENTS: Final = ("exec", "env", "nohup", "nice", "setsid", "time", "command", "then", "else", "do", "{")
 _ASSIGNMENT: Final = re.compile(r"\w+=")
-_CODE_SUFFIXES: Final = (".py", ".so", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".pm", ".php", ".lua", ".sh")
-_CODE_NAMES: Final = ("node_modules", "package.json", "__pycache__")
+_PYTHON_CODE: Final = (".py", ".so", "__pycache__")
+_JAVASCRIPT_CODE: Final = (".js", ".mjs", ".cjs", ".ts", "node_modules", "package.json")
+# These hold hundreds of links, which all lead to other parts of the system.
+_DISTRIBUTIONS_OWN: Final = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
 _FIRST_LINE_BYTES: Final = 256
 
 # Variables that tell a program where its certificates, libraries or settings are.
@@ -38,17 +40,19 @@ VARIABLES: Final = ("PATH", "PYTHONPATH", *_PATH_VARIABLES)
 class ProgramNeeds:
     """Collects real paths: `readable` ones, and `listable` directories, of which only the names may be seen."""
 
-    def __init__(self, env: Mapping[str, str], cwd: str, home: str, to_consider: Callable[[str], str | None]) -> None:
-        """`to_consider` gives a path's real one, or None if it is allowed already or must not decide anything."""
+    def __init__(
+        self, env: Mapping[str, str], cwd: str, home: str, system: Collection[str], resolve: Callable[[str], str | None]
+    ) -> None:
+        """`system` is readable anyway. `resolve` gives a real path, or None for one that must not decide anything."""
         self.readable: set[str] = set()
         self.listable: set[str] = set()
         self._search_path, self._cwd, self._home = env.get("PATH", os.defpath), cwd, home
-        self._to_consider = to_consider
+        self._system, self._resolve = system, resolve
         self._seen: set[str] = set()
         for directory in _absolute(self._search_path):
             self._add_directory_of_programs(directory)
         for directory in _absolute(env.get("PYTHONPATH", "")):
-            self._add_code_in(directory)
+            self._add_python_code_in(directory)
         for name in _PATH_VARIABLES:
             for path in _absolute(env.get(name, "")):
                 self._add(path)
@@ -68,12 +72,15 @@ class ProgramNeeds:
             for command in _simple_commands(operand):
                 self.add_command(command)
         elif operand and not {"-c", "-e", "-m"} & set(options):
-            self._add_script(os.path.join(self._cwd, operand))
+            self._add_script(os.path.join(self._cwd, operand), words[0])
 
     def _add(self, path: str) -> str | None:
-        if real := self._to_consider(path):
+        if (real := self._resolve(path)) and not self._is_covered(real):
             self.readable.add(real)
         return real
+
+    def _is_covered(self, real: str) -> bool:
+        return is_within_any(real, self._system) or is_within_any(real, self.readable)
 
     def _is_new(self, key: str) -> bool:
         new = key not in self._seen
@@ -81,12 +88,12 @@ class ProgramNeeds:
         return new
 
     def _add_directory_of_programs(self, directory: str) -> None:
-        if not (real := self._to_consider(directory)):
+        if not (real := self._resolve(directory)) or real in _DISTRIBUTIONS_OWN:
             return
         if os.path.basename(real) == "shims" and os.path.dirname(real) != self._home:
             self._add(os.path.dirname(real))  # A version manager, such as pyenv, with the versions that it keeps.
         self._add_installation(real)
-        covered = is_within_any(real, self.readable)
+        covered = self._is_covered(real)
         for entry in entries(real):
             # A link may lead into another installation, as those of pipx and Homebrew do.
             if entry.is_symlink() or (not covered and os.access(entry.path, os.X_OK)):
@@ -98,7 +105,7 @@ class ProgramNeeds:
             # A virtual environment's Python is a link, and needs the installations at both of its ends.
             self._add_installation(os.path.dirname(found))
             if (real := self._add_executable(found)) and (interpreter := _interpreter_of(real)):
-                self._add_script(real)
+                self._add_script(real, interpreter[0])
                 self.add_command(interpreter)
 
     def _add_executable(self, path: str) -> str | None:
@@ -108,10 +115,17 @@ class ProgramNeeds:
         self._add_node_modules(real)
         return real
 
-    def _add_script(self, path: str) -> None:
-        if os.path.isfile(path) and (real := self._add(path)):
-            self._add_node_modules(real)
-            self._add_code_in(os.path.dirname(real))
+    def _add_script(self, path: str, interpreter: str) -> None:
+        if not os.path.isfile(path) or not (real := self._add(path)):
+            return
+        self._add_node_modules(real)
+        directory, language = os.path.dirname(real), os.path.basename(interpreter)
+        if language.startswith(("python", "pypy")):
+            self._add_python_code_in(directory)
+        elif language.startswith(("node", "bun", "deno", "tsx")) and directory != self._home:
+            for entry in entries(directory):
+                if entry.name.endswith(_JAVASCRIPT_CODE):
+                    self._add(entry.path)
 
     def _add_node_modules(self, script: str) -> None:
         project, found, _ = script.partition("/node_modules/")
@@ -121,7 +135,9 @@ class ProgramNeeds:
     def _add_installation(self, directory: str) -> None:
         if os.path.basename(directory) not in ("bin", "sbin") or not self._is_new(f"bin {directory}"):
             return
-        if not (real := self._add(directory)) or (prefix := os.path.dirname(real)) == self._home:
+        if not (real := self._add(directory)) or is_within_any(real, self._system):
+            return
+        if (prefix := os.path.dirname(real)) == self._home:
             return
         parts = [*_INSTALLED, *_INSTALLED_FOR_TLS, *(_INSTALLED_WITH_GO if os.path.exists(f"{prefix}/go.env") else ())]
         if prefix == f"{self._home}/.local":
@@ -137,16 +153,16 @@ class ProgramNeeds:
         # Packages that were installed with `pip install -e`.
         for listing in glob.glob(f"{glob.escape(prefix)}/lib/python*/site-packages/*.pth"):
             for line in filter(os.path.isabs, _lines(listing)):
-                self._add_code_in(line)
+                self._add_python_code_in(line)
 
-    def _add_code_in(self, directory: str) -> None:
-        real = self._to_consider(directory)
-        if real and real != self._home and self._is_new(f"code {real}"):
-            self.listable.add(real)  # Python finds a module by listing its directory.
-            for entry in entries(real):
-                is_code = entry.name.endswith(_CODE_SUFFIXES) or entry.name in _CODE_NAMES
-                if is_code or os.path.exists(f"{entry.path}/__init__.py"):
-                    self._add(entry.path)
+    def _add_python_code_in(self, directory: str) -> None:
+        real = self._resolve(directory)
+        if not real or real == self._home or self._is_covered(real) or not self._is_new(f"code {real}"):
+            return
+        self.listable.add(real)  # Python finds a module by listing its directory.
+        for entry in entries(real):
+            if entry.name.endswith(_PYTHON_CODE) or os.path.exists(f"{entry.path}/__init__.py"):
+                self._add(entry.path)
 
 
 def _absolute(search_path: str) -> list[str]:
