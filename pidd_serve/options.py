@@ -47,9 +47,6 @@ def checked_options(**given: Any) -> Options:
         given["allow_origin"] = [given["allow_origin"]]
     for name in given.keys() & {"allow_read", "allow_write"}:
         given[name] = _absolute_paths(name, given[name])
-    for name in given.keys() & {"sandbox", "network"}:
-        if isinstance(given[name], bool):
-            given[name] = "on" if given[name] else "off"
     options = Options(**given)
     for name, choices in (("sandbox", SANDBOX_MODES), ("network", ("on", "off"))):
         if getattr(options, name) not in choices:
@@ -78,7 +75,7 @@ def is_seconds(value: object) -> bool:
 
 def _absolute_paths(name: str, given: Any) -> tuple[str, ...]:
     """`~` is expanded here, since no shell does it in an environment file or after `--flag=`."""
-    paths = list(given) if isinstance(given, list | tuple | set) else [given]
+    paths = list(given) if isinstance(given, list | tuple) else [given]
     for path in paths:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fsdecode(path):
             raise UsageError(f"--{name.replace('_', '-')} must be a path, not {path!r}.")

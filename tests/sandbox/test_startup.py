@@ -55,6 +55,7 @@ def test_settings_that_the_sandbox_could_not_honour_are_refused(runs, monkeypatc
         ({"allow_write": shared, "allow_read": shared / "link"}, "by way of a link"),
         ({"sandbox": "auto", "network": "off"}, "Add --sandbox on"),
         ({"sandbox": "yes"}, "--sandbox must be"),
+        ({"network": False}, "--network must be on or off"),
         ({"allow_read": [""]}, "must be a path"),
     ]
     for options, message in refused:
