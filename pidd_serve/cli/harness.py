@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import math
 import re
 from typing import TYPE_CHECKING, Any, Final
 
-from pidd_serve.cli.flags import INSTANCE_FLAGS, Flag, one_of, settings, switch, words
+from pidd_serve.cli.flags import INSTANCE_FLAGS, Flag, one_of, seconds, settings, switch, words
 from pidd_serve.errors import UsageError
 
 if TYPE_CHECKING:
@@ -19,6 +20,19 @@ def _count(text: str) -> int:
     if not re.fullmatch(r"\+?[0-9]{1,15}|[0-9]{1,3}([,_][0-9]{3}){1,4}", text.strip()) or not text.strip(" +0,_"):
         raise ValueError("a whole number above 0")
     return int(text.replace(",", ""))
+
+
+def _dollars(text: str) -> float:
+    found = re.fullmatch(r"\$? ?([0-9]{1,9}\.?[0-9]*|\.[0-9]+)(?: ?(?:\$|usd))?", text.strip().lower())
+    if not found or not float(found[1]):
+        raise ValueError("an amount above 0, such as 5 or 0.25")
+    return float(found[1])
+
+
+def _patience(text: str) -> float:
+    if not 0 < (value := seconds(text)) < math.inf:
+        raise ValueError("a number of seconds above 0")
+    return value
 
 
 def _tools(text: str) -> list[str]:
@@ -51,12 +65,25 @@ HARNESS_FLAGS: Final = (
     Flag("--mcp", "COMMAND", "with --model: a stdio MCP server whose tools to offer; repeatable", split=_lines),
     Flag("--max-steps", "N", "with --model: the most model calls in one turn (50)", _count),
     Flag("--token-budget", "N", "with --model: the most tokens that the run may use (no limit)", _count),
+    Flag("--max-cost", "USD", "with --model: the most that one turn may spend, in US dollars (no limit)", _dollars),
+    Flag("--silence-timeout", "SECONDS", "with --model: how long a model may send nothing (900)", _patience),
 )
 
 # Each harness, and the flags that go with it.
 _TAKES: Final = {
     "app": (),
-    "model": ("approve", "base_url", "system", "tools", "env", "mcp", "max_steps", "token_budget"),
+    "model": (
+        "approve",
+        "base_url",
+        "system",
+        "tools",
+        "env",
+        "mcp",
+        "max_steps",
+        "token_budget",
+        "max_cost",
+        "silence_timeout",
+    ),
     "acp": ("approve",),
     "exec": ("replay",),
 }

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pidd_serve.harnesses.model import conversation, view
+from pidd_serve.harnesses.model.exchange import Prompt
 from pidd_serve.harnesses.model.repair import repaired
 from tests.model.given import ANTHROPIC, CHAT, PROTOCOLS, call, exchanges, history, image, text
 from tests.model.scripted import SUMMARY
@@ -124,7 +125,9 @@ MESSAGES = st.one_of(
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(st.lists(MESSAGES, max_size=10))
 def test_any_journal_is_repaired_so_that_each_call_is_followed_by_its_result(messages):
-    sent, waiting, ids = repaired(messages), [], []
+    from pidd_serve.harnesses.model import convert
+
+    sent, waiting = repaired(messages), []
     assert sent[0]["role"] == "user" and sent[-1]["role"] != "assistant"
     for message in sent:
         assert message["content"] and all(block.get("text", "x").strip() for block in message["content"])
@@ -133,5 +136,10 @@ def test_any_journal_is_repaired_so_that_each_call_is_followed_by_its_result(mes
         else:
             assert not waiting
             waiting = [block["id"] for block in message["content"] if block["type"] == "toolCall"]
-            ids += waiting
-    assert not waiting and len(set(ids)) == len(ids) and all(ids)
+    assert not waiting
+    outgoing = convert.outgoing(Prompt(None, sent), ANTHROPIC, ids_may_repeat=False)
+    ids, answered = (
+        [part.tool_call_id for each in outgoing for part in each.parts if part.part_kind == kind]
+        for kind in ("tool-call", "tool-return")
+    )
+    assert ids == answered and len(set(ids)) == len(ids) and all(ids)

@@ -23,7 +23,8 @@ def test_each_status_goes_to_its_lane_with_the_providers_words(serve, provider, 
         turn = door.end(f"status {status}")
         assert (turn["state"], turn["reason"]) == ("failed", reason)
         assert f"{model} answered {status}: scripted failure" in turn["message"]
-    assert len(provider.requests) == len(reasons), "the SDK must not retry by itself"
+        if reason == "transient_failure":
+            assert len(provider.requests) == [*reasons].index(status) + 1, "the SDK must not retry by itself"
     assert "[masked]" in turn["message"]
     assert KEY not in str(runs.entries()) + caplog.text
 
@@ -34,7 +35,7 @@ def test_a_password_in_the_servers_url_is_masked_as_it_was_sent(serve):
 
 
 @pytest.mark.parametrize("model", PROTOCOLS)
-def test_a_stream_that_is_cut_or_only_pings_is_tried_again(serve, provider, runs, monkeypatch, model):
+def test_a_stream_that_is_cut_or_only_pings_is_tried_again(serve, provider, runs, model):
     door = serve(model, tools=["files"], failures=2)
     provider.scripts = [call("write", path="f", content="x").replace("call", "half"), "cut"]
     assert door.say("hello") == "got: hello"
@@ -42,7 +43,7 @@ def test_a_stream_that_is_cut_or_only_pings_is_tried_again(serve, provider, runs
     assert [each.get("stopReason") for each in runs.messages()] == [None, "aborted", "stop"]
     assert provider.requests[-1].dialogue() == [("user", "hello")]
 
-    monkeypatch.setattr("pidd_serve.harnesses.model.provider.PROVIDER_SILENCE_S", 0.1)
+    door = serve(model, failures=2, silence_timeout=0.1)
     turn = door.end("pings")
     assert (turn["state"], turn["reason"], turn["failureRetries"]) == ("failed", "transient_failure", 2)
     assert "silent" in turn["message"]

@@ -42,19 +42,7 @@ def test_odd_text_an_aborted_call_a_far_retry_and_a_small_context_each_leave_the
 
 
 def test_a_stream_that_is_cut_in_a_call_or_only_pings_is_a_transient_failure_and_the_call_never_runs(runs, provider):
-    runs.app(f"""
-        from pidd_serve import ModelAgent
-        from pidd_serve.harnesses.model import provider
-
-        class Impatient(ModelAgent):
-            async def __call__(self, t):
-                if t.text == "pings":
-                    provider.PROVIDER_SILENCE_S = 1
-                return await super().__call__(t)
-
-        app = App(Turns(Impatient({CHAT!r}, tools=["files"]), replay=True))
-    """)
-    door = start(runs)
+    door = start(runs, "--model", CHAT, "--tools", "files", "--silence-timeout", "3")
     for number, script in enumerate(
         ('half write {"path": "f", "cont', 'half write {"path": "f", "content": ""}', "pings")
     ):

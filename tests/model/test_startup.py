@@ -71,6 +71,7 @@ def test_a_missing_extra_says_what_to_install(monkeypatch, absent, remedy):
 
 @pytest.mark.parametrize("name", [name for name, needs in PROVIDERS.items() if needs.module in ("openai", "anthropic")])
 def test_the_table_of_providers_agrees_with_the_library(no_keys, monkeypatch, name):
+    import httpx2
     from pydantic_ai.providers import infer_provider_class
 
     from pidd_serve.harnesses.model.provider import Provider
@@ -79,7 +80,7 @@ def test_the_table_of_providers_agrees_with_the_library(no_keys, monkeypatch, na
     assert infer_provider_class(name).credential_env_vars in (needs.keys, ())
     monkeypatch.setenv(needs.keys[-1], KEY)
     (choice,) = choices([f"{name}:maker/model"], LOCAL["base_url"] if needs.url else None)
-    assert Provider(choice, {})._model.client.api_key == KEY
+    assert Provider(choice, {}, 1, httpx2.AsyncClient())._model.client.api_key == KEY
 
 
 def test_settings_as_people_save_them_work(serve, provider, monkeypatch, tmp_path):

@@ -75,7 +75,7 @@ def test_odd_text_comes_back_from_the_journal_and_spoils_no_later_turn(serve, pr
     assert door.result(call("write", path="f", content="\ud800")) == (False, "Wrote 3 bytes to f.")
     assert door.say(" ") == door.say([]) == "got: (empty message)"
     provider.scripts = ["say "]
-    assert door.say("answer nothing") == ""
+    assert door.say("answer nothing") == "got: answer nothing"
     assert door.say("normal") == "got: normal"
     assert not any(request.refused for request in provider.requests)
 

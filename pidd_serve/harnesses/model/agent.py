@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from pidd_serve.errors import UsageError
 from pidd_serve.harnesses.commands import need_extra
 from pidd_serve.harnesses.model.catalog import choices
-from pidd_serve.harnesses.model.limits import DEFAULT_MAX_STEPS
+from pidd_serve.harnesses.model.limits import DEFAULT_MAX_STEPS, DEFAULT_SILENCE_S
 from pidd_serve.harnesses.model.loop import Answer, Loop, Setup
 from pidd_serve.harnesses.model.models import Models
 from pidd_serve.harnesses.model.sub_agent import SubAgentTurn
@@ -50,6 +51,8 @@ class ModelAgent:
         base_url: str | None = None,
         max_steps: int = DEFAULT_MAX_STEPS,
         token_budget: int | None = None,
+        max_cost: float | None = None,
+        silence_timeout: float = DEFAULT_SILENCE_S,
         settings: Mapping[str, Any] | None = None,
     ) -> None:
         if approve not in ("always", "never", None):
@@ -59,7 +62,12 @@ class ModelAgent:
         for name, count in (("max_steps", max_steps), ("token_budget", 1 if token_budget is None else token_budget)):
             if type(count) is not int or count < 1:
                 raise UsageError(f"ModelAgent: {name} must be a whole number above 0, not {count!r}.")
-        models = Models(choices(_listed(model), base_url), dict(settings or {}), token_budget)
+        for name, amount in (("max_cost", 1 if max_cost is None else max_cost), ("silence_timeout", silence_timeout)):
+            if isinstance(amount, bool) or not isinstance(amount, int | float) or not 0 < amount < math.inf:
+                raise UsageError(f"ModelAgent: {name} must be a number above 0, not {amount!r}.")
+        models = Models(
+            choices(_listed(model), base_url), dict(settings or {}), token_budget, max_cost, silence_timeout
+        )
         need_extra("--model", "model", "pydantic_ai")
         models.check()
         self._output = _output_for(output)
@@ -70,7 +78,8 @@ class ModelAgent:
 
     async def __call__(self, t: Turn) -> Json:
         """Returns the final message, which `Turns` appends. A typed answer is its `data`, and as JSON its text."""
-        return _final_message(await Loop(t, self._setup, self._output).run())
+        with self._setup.models.budget.covering_sub_agents():
+            return _final_message(await Loop(t, self._setup, self._output).run())
 
     @overload
     async def run(self, t: Turn, name: str, prompt: Content, output: type[T]) -> T: ...
@@ -83,10 +92,19 @@ class ModelAgent:
         `name` is used once in a turn, and a replay gets the same answer without calling the model again.
         """
         view, wanted = SubAgentTurn(t, name, prompt), self._output if output is None else _output_for(output)
-        answer = await Loop(view, self._setup, wanted, view.journal).run()
+        with self._setup.models.budget.covering_sub_agents():
+            answer = await Loop(view, self._setup, wanted, view.journal).run()
         text = text_of(_final_message(answer)["content"])
         # A stored answer has no verdict if a deploy has added the type since.
         return wanted.value(answer.verdict or wanted.read_text(text)) if wanted else text
+
+    def warm(self) -> None:
+        """Load the SDKs now, and do the one-time work of a first request, without sending one.
+
+        It leaves no thread, socket or event loop behind, so the process may fork afterwards.
+        """
+        self._setup.models.warm()
+        self._setup.toolbox.warm()
 
     async def open(self, run: Run) -> None:
         self._setup.toolbox.open(run)

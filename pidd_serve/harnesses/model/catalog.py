@@ -58,6 +58,10 @@ class Choice(NamedTuple):
     def needs(self) -> Needs | None:
         return PROVIDERS.get(self.provider)
 
+    @property
+    def takes_our_client(self) -> bool:
+        return self.needs is not None and self.needs.module in ("openai", "anthropic")
+
     def key(self) -> str | None:
         return _first_set(self.needs.keys if self.needs else ())
 

@@ -1,105 +1,201 @@
-"""Gets the model's next reply in a turn, and makes room when its context is full."""
+"""Gets the model's next reply in a turn. When the provider will not take the history, it finds a view that passes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Final
+from collections.abc import AsyncIterator, Sequence
+from typing import Final, TypeAlias
 
-from pidd_serve.harnesses.model.exchange import Overflow, Prompt, Refused, Reply
+from pidd_serve.errors import PiddError, TransientError
+from pidd_serve.harnesses.model.exchange import ContentRefused, Declined, Empty, Overflow, Prompt, Reply, Unexplained
+from pidd_serve.harnesses.model.history import History, Journal
 from pidd_serve.harnesses.model.limits import (
     MAX_SUMMARY_CHARS,
     MAX_VIEW_MESSAGES,
     MIN_SUMMARY_CHARS,
     MIN_TRANSCRIPT_CHARS,
+    STRIKES_TO_KEEP,
+    STRIKES_TO_TRY,
 )
 from pidd_serve.harnesses.model.models import Models
-from pidd_serve.harnesses.model.sub_agent import PrivateJournal
-from pidd_serve.harnesses.model.summary import summary_prompt
+from pidd_serve.harnesses.model.summary import summary_prompt, transcript
 from pidd_serve.harnesses.model.text import clip
 from pidd_serve.harnesses.model.tools import ToolSpec
 from pidd_serve.harnesses.model.view import Memory, Own, View
-from pidd_serve.protocol.wire import text_of
-from pidd_serve.run.run import Run
+from pidd_serve.protocol.wire import Json, text_of
 from pidd_serve.turns.turn import Turn
 from pidd_serve.util import logs
 
+_Failures: TypeAlias = tuple[type[PiddError], ...]
+
 _MEMORY: Final = "model.view"
+_REFUSALS: Final[_Failures] = (ContentRefused, Overflow)
+# These are mostly the provider's own trouble. If they go on, a message may be the cause: some servers answer 500 to
+# an image, and 429 to a request that will always be too large.
+_LAPSES: Final = (TransientError, Empty)
 
 
 class Conversation:
-    def __init__(self, t: Turn, models: Models, system: str | None, journal: Run | PrivateJournal) -> None:
-        """`journal` has the messages, and keeps the memory. A sub-agent has one of its own."""
+    def __init__(self, t: Turn, models: Models, system: str | None, journal: Journal) -> None:
         self._t, self._models, self._system, self._journal = t, models, system, journal
         self.own = Own([t.content])
+        self._history = History(journal, 0)
+        self._memory = Memory()  # As it is stored.
+        self._tools: Sequence[ToolSpec] = ()
 
     async def reply(self, tools: Sequence[ToolSpec]) -> tuple[str, Reply]:
-        view, too_long = await self._read(Memory(**await self._journal.recall(_MEMORY) or {}))
-        if too_long:
-            view = await self._summarise(view, keep=True) or view
-        first, summaries = view, 0
-        while True:
-            try:
-                return await self._send(view, tools)
-            except Overflow as overflow:
-                # The first summary leaves the newest messages as they are, and the second leaves only the inputs.
-                inputs, rest = view.weights()
-                shorter = await self._summarise(view, keep=not summaries and inputs < rest) if summaries < 2 else None
-                if shorter is None:
-                    # The summaries did not help, so what they replaced comes back, and the input goes instead.
-                    await self._store(first.memory._replace(left_out=[*first.memory.left_out, *first.input_ids]))
-                    raise Overflow(
-                        "This input does not fit the model's context, even with all before it summarised. Send a "
-                        f"shorter one, or use a shorter system prompt or fewer tools. {overflow.message}"
-                    ) from None
-                view, summaries = shorter, summaries + 1
-
-    async def _send(self, view: View, tools: Sequence[ToolSpec]) -> tuple[str, Reply]:
+        """The name of the model that answered, and its reply."""
+        self._memory, self._tools = Memory(**await self._journal.recall(_MEMORY) or {}), tools
         try:
-            return await self._models.call(self._t, Prompt(self._system, view.messages(), tools))
-        except Refused as refusal:
-            if not refusal.for_content or not view.has_extras():
+            try:
+                return await self._send_what_fits()
+            except ContentRefused as refusal:
+                return await self._send_less(refusal, _REFUSALS, keep=True)
+        except _LAPSES as lapse:
+            strikes = await self._count_strike(lapse)
+            if strikes < (STRIKES_TO_TRY if isinstance(lapse, Unexplained | Empty) else STRIKES_TO_KEEP):
                 raise
-        # One image or signature that the provider will not take would otherwise fail every later turn.
-        plain, _ = await self._read(view.memory._replace(plain_upto=view.newest))
-        answer = await self._models.call(self._t, Prompt(self._system, plain.messages(), tools))
-        await self._store(plain.memory)
-        logs.warning("earlier images and signatures left out", requestId=self._t.request_id)
-        return answer
+            # An answer to a smaller view may be luck, so nothing is given up for good until the strikes are many.
+            return await self._send_less(lapse, (*_REFUSALS, *_LAPSES), keep=strikes >= STRIKES_TO_KEEP)
 
-    async def _read(self, memory: Memory) -> tuple[View, bool]:
-        """The view, and whether there are more messages than one may hold."""
-        run = self._journal
-        entries = await run.entries(after=memory.upto, limit=MAX_VIEW_MESSAGES + 1, messages=True)
-        if too_long := len(entries) > MAX_VIEW_MESSAGES:
-            # Turns of ours pass the limit by a little. Only a history that came from elsewhere loses its start.
-            newest = await run.entries(limit=2 * MAX_VIEW_MESSAGES, messages=True)
-            entries = [entry for entry in newest if entry["id"] > memory.upto]
-        return View(memory, entries, self.own), too_long
+    # A context that is full
 
-    async def _summarise(self, view: View, *, keep: bool) -> View | None:
-        """Store a summary and return the view with it, or None if there is nothing to summarise."""
+    async def _send_what_fits(self) -> tuple[str, Reply]:
+        view = await self._read(self._memory)
+        if len(view) > MAX_VIEW_MESSAGES:
+            view = await self._summarised(view, (Overflow,), spare_newest=True) or view
+            await self._store(view.memory)
+        try:
+            return await self._send(view, keep=True)
+        except Overflow as overflow:
+            said = overflow.message
+        async for shorter in self._summaries(view, (Overflow,)):
+            await self._store(shorter.memory)  # A retry of the turn need not pay for it again.
+            try:
+                return await self._send(shorter, keep=True)
+            except Overflow as overflow:
+                said = overflow.message
+        # The summaries did not help, so what they replaced comes back, and the input goes instead.
+        await self._store(view.memory._replace(left_out=[*view.memory.left_out, *view.input_ids]))
+        raise Overflow(
+            "This input does not fit the model's context, even with all before it summarised. Send a shorter one, or "
+            f"use a shorter system prompt or fewer tools. {said}"
+        )
+
+    async def _summaries(self, view: View, too_much: _Failures) -> AsyncIterator[View]:
+        """The first leaves the newest messages as they are, and the second leaves only the turn's inputs."""
+        inputs, rest = view.weights()
+        for spare_newest in (inputs < rest, False):
+            if (shorter := await self._summarised(view, too_much, spare_newest=spare_newest)) is None:
+                return
+            yield (view := shorter)
+
+    async def _summarised(self, view: View, too_much: _Failures, *, spare_newest: bool) -> View | None:
+        """None if there is nothing to summarise. After a failure in `too_much` the model is given less to read."""
         inputs, rest = view.weights()
         room = max((inputs + rest) * 3 // 4, 2 * MIN_TRANSCRIPT_CHARS)
-        while room >= MIN_TRANSCRIPT_CHARS:
+        summary = ""
+        while not summary:
             quarter = min(room, rest) // 4
-            older = (keep and view.older(quarter)) or view.older(0)
+            older = (spare_newest and view.older(quarter)) or view.older(0)
             if not older:
-                break
+                return None
             chars = min(max(quarter, MIN_SUMMARY_CHARS), MAX_SUMMARY_CHARS)
+            excerpts = transcript(view.memory.summary, older.values(), chars)  # If the model writes none.
             try:
                 prompt = summary_prompt(view.memory.summary, older.values(), room, chars)
-                _, reply = await self._models.call(self._t, prompt)
-            except Overflow:
+                summary = text_of((await self._models.call(self._t, prompt))[1].content).strip() or excerpts
+            except Empty:
+                summary = excerpts
+            except too_much:
                 room //= 2  # No provider says how much it would take in a form that all share.
-                continue
-            summary, upto = clip(text_of(reply.content).strip(), chars), max(older)
-            left_out = [id for id in view.memory.left_out if id > upto]
-            summary = summary or view.memory.summary or "(The model gave no summary.)"
-            memory = view.memory._replace(summary=summary, upto=upto, left_out=left_out)
-            await self._store(memory)
-            logs.info("context summarised", requestId=self._t.request_id, messages=len(older), upto=upto)
-            return (await self._read(memory))[0]
-        return None
+                summary = excerpts if room < MIN_TRANSCRIPT_CHARS else ""
+        logs.info("context summarised", requestId=self._t.request_id, messages=len(older), upto=max(older))
+        return await self._read(view.memory.summarised(clip(summary, chars), max(older)))
+
+    # A failure whose cause is not known
+
+    async def _send_less(self, failure: PiddError, passing: _Failures, *, keep: bool) -> tuple[str, Reply]:
+        """Try smaller and smaller views, as long as each fails as `passing` says. With `keep`, the one that is
+        answered is stored for later calls."""
+        whole = await self._read(self._memory)
+        failed = [whole.messages()]
+        async for view in self._smaller_views(whole, failure, passing, failed, keep=keep):
+            if view is whole or view.messages() not in failed:
+                try:
+                    answer = await self._send(view, keep=keep or view is whole)
+                except passing:
+                    failed.append(view.messages())
+                else:
+                    if view is not whole:
+                        logs.warning(
+                            "part of the history left out", requestId=self._t.request_id, cause=failure.message
+                        )
+                    return answer
+        if isinstance(failure, Declined):  # The input is the cause, and the filter would stop every later turn for it.
+            whole = await self._read(self._memory)
+            await self._store(whole.memory.withholding([*whole.input_ids, *whole.unanswered()[0]]))
+        raise failure
+
+    async def _smaller_views(
+        self, whole: View, failure: PiddError, passing: _Failures, failed: list[list[Json]], *, keep: bool
+    ) -> AsyncIterator[View]:
+        """In the order of what they lose. `failed` has the messages of each request that has failed so far."""
+        memory, (others, ours) = whole.memory, whole.unanswered()
+        plain = memory._replace(plain_upto=whole.newest)
+        suspects = {*others, *memory.suspects} - {*whole.input_ids}
+        # One image, signature or message that was never answered is the usual cause, and costs little to rule out.
+        quick = [plain, memory.withholding(suspects), plain.withholding(suspects)]
+        if isinstance(failure, Declined):
+            quick = [memory.withholding(suspects), plain, plain.withholding([*suspects, *ours])]
+        if isinstance(failure, ContentRefused):
+            for each in quick:
+                yield await self._read(each)
+        # Before a summary is paid for: if even the least fails, the cause is the input, a setting or the provider.
+        if not await self._passes((await self._read(whole.bare())).messages(), passing, failed):
+            return
+        if not isinstance(failure, Declined):
+            yield whole  # The trouble may be over by now.
+        for each in quick:
+            yield await self._read(each)
+        async for view in self._summaries(await self._read(plain.withholding(suspects)), passing):
+            yield view
+        yield await self._read(plain.withholding([*suspects, *ours]))
+        if keep:
+            yield await self._read(whole.bare())
+
+    async def _passes(self, messages: list[Json], passing: _Failures, failed: list[list[Json]]) -> bool:
+        if messages in failed:
+            return False
+        try:
+            await self._models.call(self._t, Prompt(self._system, messages, self._tools, shown=False))
+        except passing:
+            return False
+        return True
+
+    async def _count_strike(self, lapse: PiddError) -> int:
+        """One that follows a failure in another turn counts double: that turn's retries did not get past it."""
+        turn, kind = self._t.request_id, lapse.message.partition(": ")[0]  # Less the provider's words, which vary.
+        memory = self._memory if self._memory.struck_by == kind else self._memory.cleared()
+        view = await self._read(memory)
+        strikes = memory.strikes + (2 if memory.struck_in not in ("", turn) else 1)
+        suspects = sorted({*memory.suspects, *view.unanswered()[0]})
+        await self._store(memory._replace(strikes=strikes, struck_in=turn, struck_by=kind, suspects=suspects))
+        return strikes
+
+    # The view
+
+    async def _read(self, memory: Memory) -> View:
+        if self._history.upto != memory.upto:
+            self._history = History(self._journal, memory.upto)
+        return View(memory, await self._history.read(), self.own)
+
+    async def _send(self, view: View, *, keep: bool) -> tuple[str, Reply]:
+        answer = await self._models.call(self._t, Prompt(self._system, view.messages(), self._tools))
+        if keep:
+            await self._store(view.memory.cleared())
+        return answer
 
     async def _store(self, memory: Memory) -> None:
-        await self._journal.remember(_MEMORY, memory._asdict())
+        if memory != self._memory:
+            await self._journal.remember(_MEMORY, memory._asdict())
+            self._memory = memory

@@ -9,7 +9,6 @@ from typing import Any, Final
 
 from pydantic import ValidationError
 from pydantic_ai import messages as ai
-from pydantic_ai.usage import RequestUsage
 
 from pidd_serve.access.secrets import Secrets
 from pidd_serve.errors import BadRequestError
@@ -21,23 +20,41 @@ from pidd_serve.protocol.wire import Json
 
 # A part with none of these is all in its block.
 _BEYOND_BLOCKS: Final = ("id", "signature", "provider_details")
+# OpenAI's limit, which is the lowest.
+_CALL_ID_CHARS: Final = 40
 
 
-def outgoing(prompt: Prompt) -> list[ai.ModelMessage]:
+def outgoing(prompt: Prompt, model: str, *, ids_may_repeat: bool) -> list[ai.ModelMessage]:
+    """`ids_may_repeat` is for chat completions, where a result belongs to the call just before it."""
     sent: list[ai.ModelMessage] = []
+    ids: set[str] = set()
+    unanswered: list[ai.ToolCallPart] = []
     parts: list[ai.ModelRequestPart] = [ai.SystemPromptPart(well_formed(prompt.system))] if prompt.system else []
     for message in map(well_formed, prompt.messages):
         if message["role"] == "assistant":
             sent += [ai.ModelRequest(parts)] if parts else []
-            sent.append(_restored(message) or _response(message))
-            parts = []
+            response, own = _restored(message) or _response(message), message.get("model") == model
+            sent.append(response)
+            parts, unanswered = [], response.tool_calls
+            _fit_ids(unanswered, set() if own and ids_may_repeat else ids, own=own)
+            ids.update(call.tool_call_id for call in unanswered)
         elif message["role"] == "user":
             parts.append(ai.UserPromptPart(_content(message)))
         else:
             outcome: Any = "failed" if message["isError"] else "success"
-            result = ai.ToolReturnPart(message["toolName"], _content(message), message["toolCallId"], outcome=outcome)
-            parts.append(result)
+            call = unanswered.pop(0)
+            parts.append(ai.ToolReturnPart(call.tool_name, _content(message), call.tool_call_id, outcome=outcome))
     return [*sent, ai.ModelRequest(parts)]
+
+
+def _fit_ids(calls: list[ai.ToolCallPart], taken: set[str], *, own: bool) -> None:
+    """An id goes back as it came if it can, since Kimi reads its own. The library replaces forbidden characters."""
+    for call in calls:
+        id, number = call.tool_call_id, len(taken)
+        while not id or id in taken or not (own or len(id) <= _CALL_ID_CHARS):
+            id, number = f"call_r{number}", number + 1
+        call.tool_call_id = id
+        taken.add(id)
 
 
 def _content(message: Json) -> str | list[str | ai.BinaryContent]:
@@ -87,7 +104,7 @@ def _restored(message: Json) -> ai.ModelResponse | None:
 
 def fill(reply: Reply, response: ai.ModelResponse, secrets: Secrets) -> None:
     """Put a response, whole or not, into a reply, masked."""
-    reply.usage, reply.cut_short = _usage(response.usage), response.finish_reason == "length"
+    reply.cut_short = response.finish_reason == "length"
     for part in response.parts:
         if isinstance(part, ai.TextPart) and part.content:
             reply.content.append({"type": "text", "text": secrets.mask(part.content)})
@@ -104,7 +121,9 @@ def fill(reply: Reply, response: ai.ModelResponse, secrets: Secrets) -> None:
 
 
 def native(response: ai.ModelResponse, secrets: Secrets) -> Json | None:
-    if not any(getattr(part, name, None) for part in response.parts for name in _BEYOND_BLOCKS):
+    # Once Anthropic has dropped stale thinking, every later request must ask for the same. This is its record.
+    dropped = "input_transformations" in (response.provider_details or {})
+    if not dropped and not any(getattr(part, name, None) for part in response.parts for name in _BEYOND_BLOCKS):
         return None
     if response.thinking != secrets.mask(response.thinking):  # Masked, it would no longer fit its signature.
         return None
@@ -132,15 +151,3 @@ def _arguments(part: ai.ToolCallPart, secrets: Secrets) -> tuple[Json, str | Non
     if isinstance(arguments, dict):
         return arguments, None
     return {}, f"The arguments are not a valid JSON object. They begin {encode(secrets.mask(text)[:200])}."
-
-
-def _usage(usage: RequestUsage) -> Json | None:
-    if not usage.total_tokens:
-        return None
-    return {
-        "input": max(usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens, 0),
-        "output": usage.output_tokens,
-        "cacheRead": usage.cache_read_tokens,
-        "cacheWrite": usage.cache_write_tokens,
-        "totalTokens": usage.total_tokens,
-    }

@@ -1,4 +1,4 @@
-"""One model call in our own terms: what goes out, and the ways in which it can fail."""
+"""One model call in our own terms: what goes out, what comes back, and the ways in which it can fail."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
-from pidd_serve.errors import TurnFailed
-from pidd_serve.harnesses.model.limits import CHARS_PER_TOKEN, IMAGE_WEIGHT_CHARS
+from pidd_serve.errors import TransientError, TurnFailed
+from pidd_serve.harnesses.model.limits import IMAGE_WEIGHT_CHARS
 from pidd_serve.harnesses.model.tools import ToolSpec
 from pidd_serve.protocol.wire import Json, blocks_of
 
@@ -27,7 +27,9 @@ class Reply:
     """Filled in as the stream goes, so that a call which fails midway still tells what it used and showed."""
 
     content: list[Json] = field(default_factory=list)
-    usage: Json | None = None
+    usage: Json | None = None  # As the provider reported it.
+    tokens: int = 0  # What the call counts for in the budgets. These two are estimates where `usage` is missing.
+    cost: float | None = None  # In US dollars, or None if the price is not known.
     native: Json | None = None
     cut_short: bool = False  # It reached the model's limit on output.
     unreadable: dict[int, str] = field(default_factory=dict)  # Why a tool call cannot be used, by its block's index.
@@ -37,9 +39,19 @@ class Reply:
 class Refused(TurnFailed):
     """The provider will not take this request, however often it is sent."""
 
-    def __init__(self, message: str, *, for_content: bool = False) -> None:
-        super().__init__("provider_rejected", message)
-        self.for_content = for_content  # Something in the messages may be the cause.
+    def __init__(self, message: str, reason: str = "provider_rejected") -> None:
+        super().__init__(reason, message)
+
+
+class ContentRefused(Refused):
+    """Something in the messages may be the cause, so a request with fewer of them may pass."""
+
+
+class Declined(ContentRefused):
+    """The model or the provider's filter stopped the answer."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, "content_filter")
 
 
 class Overflow(TurnFailed):
@@ -49,17 +61,18 @@ class Overflow(TurnFailed):
         super().__init__("context_overflow", message)
 
 
+class Empty(TurnFailed):
+    """The reply had neither text nor a tool call."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("empty_reply", message)
+
+
+class Unexplained(TransientError):
+    """A failure that should pass, though the provider has not said that it is busy, or when to come back."""
+
+
 def weight(message: Json) -> int:
     """Roughly how much of a context a message takes, in characters."""
-    return sum(
-        IMAGE_WEIGHT_CHARS if block["type"] == "image" else len(repr(block)) for block in blocks_of(message["content"])
-    )
-
-
-def tokens_used(prompt: Prompt, reply: Reply) -> int:
-    if reply.usage:
-        return int(reply.usage["totalTokens"])
-    if not reply.content:
-        return 0
-    chars = len(prompt.system or "") + sum(map(weight, [*prompt.messages, {"content": reply.content}]))
-    return chars // CHARS_PER_TOKEN
+    blocks = blocks_of(message["content"])
+    return sum(IMAGE_WEIGHT_CHARS if block["type"] == "image" else len(repr(block)) for block in blocks)

@@ -7,7 +7,7 @@ import re
 from typing import Final
 
 from pidd_serve.harnesses.model.limits import MAX_IMAGE_BYTES
-from pidd_serve.protocol.wire import Json, base64_of
+from pidd_serve.protocol.wire import Content, Json, base64_of, blocks_of
 
 _SIGNATURES: Final = {
     "image/png": rb"\x89PNG\r\n",
@@ -26,6 +26,18 @@ def result_block(data: bytes, type_: str) -> Json:
     if len(data) > MAX_IMAGE_BYTES:
         return {"type": "text", "text": f"[An image of {len(data):,} bytes, over the limit of {MAX_IMAGE_BYTES:,}.]"}
     return {"type": "image", "data": base64.b64encode(data).decode(), "mimeType": type_}
+
+
+def sizes(content: Content) -> list[int]:
+    """The length of each image's base64."""
+    return [len(block["data"]) for block in blocks_of(content) if block["type"] == "image"]
+
+
+def replaced(content: Content, note: str) -> Content:
+    """The content with a note in place of each image."""
+    if not sizes(content):
+        return content
+    return [{"type": "text", "text": note} if block["type"] == "image" else block for block in blocks_of(content)]
 
 
 def decoded(block: Json) -> tuple[bytes, str] | None:

@@ -5,8 +5,13 @@ from typing import Final
 from pidd_serve.limits import MIB
 
 DEFAULT_MAX_STEPS: Final = 50
-# A stream that says nothing for this long has hung, whatever pings keep its connection open.
-PROVIDER_SILENCE_S: Final = 120.0
+# A model may think for ten minutes and send only pings. This is well inside the default --stall-timeout.
+DEFAULT_SILENCE_S: Final = 900.0
+# An empty reply comes at once and is often a fluke, so it is not worth a wait.
+EMPTY_REPLY_TRIES: Final = 3
+# Failures in a row that looked passing, after which a smaller view is tried, and after which it is kept.
+STRIKES_TO_TRY: Final = 3
+STRIKES_TO_KEEP: Final = 6
 # For a provider that reports no usage, so that a token budget still binds.
 CHARS_PER_TOKEN: Final = 4
 # An image costs a model about 1,500 tokens, whatever its bytes.
@@ -14,6 +19,9 @@ IMAGE_WEIGHT_CHARS: Final = 6000
 
 # Each request is built from the whole view, so even an endless context is summarised here.
 MAX_VIEW_MESSAGES: Final = 1000
+# A request is copied several times on its way out, and Anthropic takes only small images in one that has over 20.
+MAX_VIEW_IMAGES: Final = 20
+MAX_VIEW_IMAGE_CHARS: Final = 8 * MIB
 # A summary must leave room for the work, and still be able to say something.
 MIN_SUMMARY_CHARS: Final = 400
 MAX_SUMMARY_CHARS: Final = 16_000

@@ -1,4 +1,4 @@
-"""The models of an agent, tried in order, and the run's account of what they have used."""
+"""The models of an agent, tried in order."""
 
 from __future__ import annotations
 
@@ -6,29 +6,42 @@ import functools
 import itertools
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Final
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
 
-from pidd_serve.errors import TransientError, TurnFailed, UsageError
+from pidd_serve.errors import TransientError, UsageError
 from pidd_serve.harnesses.loading import Lazy
+from pidd_serve.harnesses.model.budget import Budget
 from pidd_serve.harnesses.model.catalog import Choice
-from pidd_serve.harnesses.model.exchange import Overflow, Prompt, Refused, Reply, tokens_used
+from pidd_serve.harnesses.model.exchange import ContentRefused, Declined, Empty, Prompt, Refused, Reply, Unexplained
+from pidd_serve.harnesses.model.limits import EMPTY_REPLY_TRIES
+from pidd_serve.harnesses.model.repair import user_message
 from pidd_serve.harnesses.per_instance import PerInstance
 from pidd_serve.run.run import Run
 from pidd_serve.turns.turn import Turn
 from pidd_serve.util import logs
 
 if TYPE_CHECKING:
-    from pidd_serve.harnesses.model.provider import Provider
+    import ssl
 
-_MODELS_USED: Final = "models"
-_TOKENS_USED: Final = "model.tokens"
+    import httpx2
+
+    from pidd_serve.harnesses.model.provider import Provider
 
 
 class Models:
-    def __init__(self, choices: Sequence[Choice], settings: Mapping[str, Any], token_budget: int | None) -> None:
-        self._choices, self._settings = list(dict.fromkeys(choices)), settings
+    def __init__(
+        self,
+        choices: Sequence[Choice],
+        settings: Mapping[str, Any],
+        token_budget: int | None,
+        max_cost: float | None,
+        silence_s: float,
+    ) -> None:
+        self._choices, self._settings, self._silence_s = list(dict.fromkeys(choices)), settings, silence_s
+        self.budget = Budget(token_budget, max_cost)
+        self._tls = Lazy(_tls_context)
         self._providers = PerInstance(self._unloaded, _close_all)
-        self._token_budget = token_budget
 
     def check(self) -> None:
         """Raise `UsageError` for a model that could not be called."""
@@ -38,73 +51,86 @@ class Models:
             else:
                 provider.get_now()
 
+    def warm(self) -> None:
+        """Do the work that the process's first call of each model would, and leave nothing open or running."""
+        from pidd_serve.harnesses.model.rehearsal import rehearse
+
+        with ThreadPoolExecutor(1) as thread:  # The caller may be running an event loop.
+            for choice, provider in self._unloaded().items():
+                provider.get_now()
+                if choice.takes_our_client:
+                    thread.submit(rehearse, functools.partial(self._load, choice)).result()
+
     def open(self, run: Run) -> None:
         self._providers.open(run)
 
     async def close(self) -> None:
         await self._providers.close()
 
-    def _unloaded(self) -> dict[Choice, Lazy[Provider]]:
-        return {choice: Lazy(functools.partial(_load, choice, self._settings)) for choice in self._choices}
-
-    async def check_budget(self, run: Run) -> None:
-        if self._token_budget is not None and (used := await run.recall(_TOKENS_USED) or 0) >= self._token_budget:
-            raise TurnFailed(
-                "token_budget",
-                f"The run has used {used:,} tokens, and its --token-budget is {self._token_budget:,}. "
-                "Start it with a larger one, then resume the turn.",
-            )
-
     async def call(self, t: Turn, prompt: Prompt) -> tuple[str, Reply]:
-        """The reply of the first model that gives one, and that model's name."""
-        failures: list[TransientError | Refused] = []
-        for number, choice in enumerate(self._choices, 1):
-            await self.check_budget(t.run)
-            reply = Reply()
+        """The reply of the first model that gives a whole one, and that model's name."""
+        failures: list[TransientError | Refused | Empty] = []
+        for choice in self._choices:
+            if failures:
+                logs.warning("model failed, trying the next", requestId=t.request_id, cause=failures[-1].message)
             try:
-                await self._call_one(t, choice, prompt, reply)
-            except (TransientError, Refused, Overflow) as failure:
-                last = number == len(self._choices)
-                if reply.streamed and not (last and isinstance(failure, TransientError)):
-                    await _end_half_answer(t, reply)
-                if isinstance(failure, Overflow):
-                    raise
+                return choice.name, await self._insist(t, choice, prompt)
+            except (TransientError, Refused, Empty) as failure:
                 failures.append(failure)
-                if not last:
-                    logs.warning("model failed, trying the next", requestId=t.request_id, cause=failure.message)
-            else:
-                return choice.name, reply
         raise _together(failures)
 
-    async def _call_one(self, t: Turn, choice: Choice, prompt: Prompt, reply: Reply) -> None:
+    async def _insist(self, t: Turn, choice: Choice, prompt: Prompt) -> Reply:
+        """Ask again after an empty reply. A model that thinks it has finished needs to be told that it has not."""
+        for _ in range(EMPTY_REPLY_TRIES - 1):
+            reply = Reply()
+            try:
+                return await self._call_once(t, choice, prompt, reply)
+            except Empty:
+                if reply.cut_short:  # It would spend all of its output on thinking again.
+                    raise
+        nudged = prompt._replace(messages=[*prompt.messages, user_message("Your reply was empty. Give your answer.")])
+        return await self._call_once(t, choice, nudged, Reply())
+
+    async def _call_once(self, t: Turn, choice: Choice, prompt: Prompt, reply: Reply) -> Reply:
+        await self.budget.check_tokens(t.run)
+        await self.budget.check_cost(t, choice)
         try:
             provider = await self._providers.of(t.run)[choice].get()
         except UsageError as error:
             raise Refused(error.message) from None
         try:
-            await provider.call(t, prompt, reply)
-        finally:
-            # A call that failed or was aborted is paid for too.
-            if tokens := tokens_used(prompt, reply):
-                await _account(t.run, choice.name, tokens)
+            try:
+                await provider.call(t, prompt, reply)
+            finally:
+                if reply.tokens:  # A call that failed or was aborted is paid for too.
+                    await self.budget.record(t, choice, reply)
+        except Exception:
+            if reply.streamed:
+                await _end_half_answer(t, reply)
+            raise
+        return reply
+
+    def _unloaded(self) -> dict[Choice, Lazy[Provider]]:
+        return {choice: Lazy(functools.partial(self._load, choice)) for choice in self._choices}
+
+    def _load(self, choice: Choice, transport: httpx2.AsyncBaseTransport | None = None) -> Provider:
+        from pidd_serve.harnesses.model.provider import Provider
+        from pidd_serve.harnesses.model.sdk import http_client
+
+        return Provider(choice, self._settings, self._silence_s, http_client(self._tls.get_now(), transport))
 
 
-def _load(choice: Choice, settings: Mapping[str, Any]) -> Provider:
-    from pidd_serve.harnesses.model.provider import Provider
+def _tls_context() -> ssl.SSLContext:
+    """It reads every certificate of the system, so all of an agent's clients share one."""
+    import httpx2
 
-    return Provider(choice, settings)
+    return httpx2.create_ssl_context()
 
 
 async def _close_all(providers: dict[Choice, Lazy[Provider]]) -> None:
     for provider in providers.values():
         if provider.value:
             await provider.value.close()
-
-
-async def _account(run: Run, model: str, tokens: int) -> None:
-    await run.remember(_TOKENS_USED, (await run.recall(_TOKENS_USED) or 0) + tokens)
-    if model not in (used := await run.recall(_MODELS_USED) or []):
-        await run.remember(_MODELS_USED, [*used, model])
 
 
 async def _end_half_answer(t: Turn, reply: Reply) -> None:
@@ -115,10 +141,16 @@ async def _end_half_answer(t: Turn, reply: Reply) -> None:
     await t.append_message(f"attempt-{os.urandom(8).hex()}", message)
 
 
-def _together(failures: Sequence[TransientError | Refused]) -> TransientError | Refused:
-    """The turn is tried again if any model may yet answer, as soon as one may."""
+def _together(failures: Sequence[TransientError | Refused | Empty]) -> TransientError | Refused | Empty:
+    """The most hopeful kind of failure, with every model's words. A retry comes as soon as any model may answer."""
     message = "\n".join(failure.message for failure in failures)
     waits = [failure.retry_after for failure in failures if isinstance(failure, TransientError)]
+    kinds = set(map(type, failures))
+    if Unexplained in kinds:
+        return Unexplained(message)
     if waits:
         return TransientError(message, None if None in waits else min(wait or 0 for wait in waits))
-    return Refused(message, for_content=any(isinstance(each, Refused) and each.for_content for each in failures))
+    for kind in (Declined, ContentRefused, Empty):
+        if kind in kinds:
+            return kind(message)
+    return Refused(message)

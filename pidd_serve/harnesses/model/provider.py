@@ -1,83 +1,81 @@
-"""One model behind pydantic-ai's direct API, with its failures sorted into ours."""
+"""One model behind pydantic-ai's direct API, and one instance's connections to it."""
 
 from __future__ import annotations
 
 import asyncio
 import base64
-import re
 from collections.abc import Mapping
-from typing import Any, Final, cast
+from typing import Any, cast
 from urllib.parse import unquote, urlsplit
 
-from pydantic_ai import direct, exceptions, models, providers
+import httpx2
+from pydantic_ai import direct, exceptions, models
 from pydantic_ai import messages as ai
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from pidd_serve.access.secrets import Secrets
 from pidd_serve.errors import PiddError, TransientError, TurnFailed, UsageError
-from pidd_serve.harnesses.model import convert
+from pidd_serve.harnesses.model import convert, failures, sdk, usage
 from pidd_serve.harnesses.model.catalog import PROVIDERS, Choice
-from pidd_serve.harnesses.model.exchange import Overflow, Prompt, Refused, Reply
-from pidd_serve.harnesses.model.limits import PROVIDER_SILENCE_S
-from pidd_serve.harnesses.model.shown import Shown
-from pidd_serve.harnesses.model.text import clip
+from pidd_serve.harnesses.model.exchange import Prompt, Reply
+from pidd_serve.harnesses.model.shown import Audience, Shown
 from pidd_serve.harnesses.surrogates import well_formed
 from pidd_serve.limits import MAX_VALUE_BYTES
-from pidd_serve.protocol.codec import describe, too_large
-from pidd_serve.turns.turn import Turn
-
-# Compatible servers each have their own words for a full context, and the library knows only some.
-_SAYS_OVERFLOW: Final = re.compile(
-    r"context[ _-]?(length|size|window|limit)|too many (input )?tokens|maximum prompt length"
-    r"|(prompt|input|request|payload|messages?)( is| are)?[ _]too[ _](long|large)",
-    re.IGNORECASE,
-)
-_FINAL: Final = (exceptions.ModelRequestRejectedError, exceptions.ModelQuotaExceededError, exceptions.UserError)
-# Enough for any explanation. A proxy's error page, or a request quoted back, is not.
-_WORDS_CHARS: Final = 2000
+from pidd_serve.protocol.codec import too_large
+from pidd_serve.util import logs
 
 
 class Provider:
-    """Making one imports its SDK, so it is made on a thread."""
+    """Making one imports its SDK, so it is made on a thread. It closes `http`."""
 
-    def __init__(self, choice: Choice, settings: Mapping[str, Any]) -> None:
-        self._choice = choice
+    def __init__(self, choice: Choice, settings: Mapping[str, Any], silence_s: float, http: httpx2.AsyncClient) -> None:
+        self._choice, self._silence_s, self._http = choice, silence_s, http
         # Retries are the lanes' business: they are stored, and a run can park while it waits for one.
-        self._settings = cast(ModelSettings, {**settings, "max_retries": 0})
+        self._settings = {**settings, "max_retries": 0}
+        self._defaults = {name: True for name in sdk.DEFAULTS if name not in settings}
         self._own_secrets = (choice.key() or "", *_passwords(choice.url() or ""))
+        self._secrets: tuple[Secrets, Secrets] | None = None  # The last turn's, and the same with our own.
         try:
-            self._model = _build(choice)
+            self._model = sdk.build(choice, http)
         except (ImportError, ValueError, exceptions.UserError) as error:
             said = " ".join(Secrets(*self._own_secrets).mask(str(error)).split())
             known = f" The usual providers are {', '.join(sorted(PROVIDERS))}." if "Unknown" in said else ""
             raise UsageError(f"The model {choice.name} cannot be used. {said.rstrip('.')}.{known}") from None
+        self._ids_may_repeat = sdk.speaks_chat(self._model)
 
-    async def call(self, t: Turn, prompt: Prompt, reply: Reply) -> None:
-        secrets = t.secrets.including(*self._own_secrets)
-        shown = Shown(t, secrets, reply)
+    async def call(self, t: Audience, prompt: Prompt, reply: Reply) -> None:
+        """Fill `reply` with a whole answer, or raise one of the failures in `exchange`."""
+        if self._secrets is None or self._secrets[0] is not t.secrets:
+            self._secrets = t.secrets, t.secrets.including(*self._own_secrets)
+        name, secrets = self._choice.name, self._secrets[1]
+        shown, defaults = Shown(t, secrets, reply), self._defaults
         try:
             response = await self._stream(t, prompt, reply, shown)
             reply.native = convert.native(response, secrets)
         except PiddError:
             raise
+        except TimeoutError:
+            raise TransientError(
+                f"{name} was silent for {self._silence_s:g} s. If it needs longer, raise --silence-timeout."
+            ) from None
         except Exception as error:
+            if not reply.content and (refused := _refused_default(error, defaults)):
+                logs.warning("the provider refuses a default, which is now off", model=name, setting=refused)
+                self._defaults = {each: True for each in defaults if each != refused}
+                return await self.call(t, prompt, reply)
+            server = urlsplit(self._model.base_url or "").netloc.rpartition("@")[2]
             # Its chain is dropped, since an SDK's errors can quote the request's headers.
-            raise self._sorted(error, secrets) from None
-        said = response.provider_details or {}
-        if response.finish_reason == "content_filter":
-            refusal = clip(secrets.mask(str(said.get("refusal") or "It gave no reason.")), _WORDS_CHARS)
-            raise TurnFailed("content_filter", f"{self._choice.name} declined to answer. {refusal}")
-        # The library has no word for some servers' finish reasons, but it keeps them.
-        if response.finish_reason == "error" or not (response.finish_reason or said.get("finish_reason")):
-            raise TransientError(f"The stream of {self._choice.name} ended with no finish reason.")
+            raise failures.from_error(error, name, server, secrets) from None
+        if failure := failures.from_reply(response, name, secrets):
+            raise failure
         shown.end()
 
     async def close(self) -> None:
         async with self._model:  # Leaving it closes the connections that it owns.
-            pass
+            await self._http.aclose()
 
-    async def _stream(self, t: Turn, prompt: Prompt, reply: Reply, shown: Shown) -> ai.ModelResponse:
+    async def _stream(self, t: Audience, prompt: Prompt, reply: Reply, shown: Shown) -> ai.ModelResponse:
         tools = [
             ToolDefinition(
                 name=tool.name,
@@ -89,45 +87,32 @@ class Provider:
         ]
         request = direct.model_request_stream(
             self._model,
-            convert.outgoing(prompt),
-            model_settings=self._settings,
+            convert.outgoing(prompt, self._choice.name, ids_may_repeat=self._ids_may_repeat),
+            model_settings=cast(ModelSettings, self._defaults | self._settings),
             model_request_parameters=models.ModelRequestParameters(function_tools=tools),
         )
         clock, chars = asyncio.get_running_loop().time, 0
-        async with asyncio.timeout(PROVIDER_SILENCE_S) as silence, request as stream:
+        async with asyncio.timeout(self._silence_s) as silence, request as stream:
             try:
                 async for event in stream:
-                    text, thinking = _news(event)
-                    if (chars := chars + len(text or thinking)) > MAX_VALUE_BYTES:
+                    type_, piece = _news(event)
+                    if (chars := chars + len(piece)) > MAX_VALUE_BYTES:
                         raise TurnFailed("error", too_large(f"The reply of {self._choice.name}").message)
-                    if prompt.shown and (text or thinking):
-                        shown.add("text" if text else "thinking", text or thinking)
+                    if prompt.shown and piece and type_ != "toolCall":
+                        shown.add(type_, piece)
                     t.alive()
                     if not silence.expired():
-                        silence.reschedule(clock() + PROVIDER_SILENCE_S)
+                        silence.reschedule(clock() + self._silence_s)
             finally:
                 response = stream.get()
                 convert.fill(reply, response, shown.secrets)
+                usage.measure(reply, prompt, response, self._choice.model)
         return response
 
-    def _sorted(self, error: Exception, secrets: Secrets) -> PiddError:
-        name = self._choice.name
-        if isinstance(error, TimeoutError):
-            return TransientError(f"{name} was silent for {PROVIDER_SILENCE_S:g} s.")
-        words = clip(secrets.mask(_words(error)), _WORDS_CHARS)
-        status = error.status_code if isinstance(error, exceptions.ModelHTTPError) else 0
-        if isinstance(error, exceptions.ModelConnectionError) and not status:
-            server = urlsplit(self._model.base_url or "").netloc.rpartition("@")[2]
-            return TransientError(f"The connection to {name} at {server} failed: {words}")
-        message = f"{name} answered {status}: {words}" if status >= 400 else f"{name} failed: {words}"
-        if status in (408, 429) or status >= 500 or not (status >= 400 or isinstance(error, _FINAL)):
-            return TransientError(message, getattr(error, "retry_after", None))
-        for_content = status in (400, 415, 422) or isinstance(error, exceptions.ModelFeatureUnsupportedError)
-        codes = f"{getattr(error, 'provider_error_type', '')} {getattr(error, 'provider_error_code', '')}"
-        full = isinstance(error, exceptions.ModelContextWindowExceededError) or status == 413
-        if full or (for_content and _SAYS_OVERFLOW.search(f"{codes} {words}")):
-            return Overflow(message)
-        return Refused(message, for_content=for_content)
+
+def _refused_default(error: Exception, defaults: Mapping[str, bool]) -> str | None:
+    said = str(error.body) if isinstance(error, exceptions.ModelRequestRejectedError) else ""
+    return next((name for name in defaults if any(words in said for words in sdk.DEFAULTS[name])), None)
 
 
 def _passwords(url: str) -> list[str]:
@@ -139,43 +124,20 @@ def _passwords(url: str) -> list[str]:
     return [parts.password, unquote(parts.password), sent]
 
 
-def _build(choice: Choice) -> models.Model:
-    def provider(name: str) -> providers.Provider[Any]:
-        given = {"api_key": choice.key() or "none"} | ({"base_url": url} if (url := choice.url()) else {})
-        return providers.infer_provider_class(name)(**given)
-
-    model = models.infer_model(choice.name, provider) if choice.needs else models.infer_model(choice.name)
-    if any(kind.__name__ == "OpenAIChatModel" for kind in type(model).__mro__):
-        # Without this, a stream that closes midway is reported as a finished answer.
-        strict = {"openai_chat_streaming_requires_finish_reason": True}
-        model = cast(Any, type(model))(model.model_name, provider=model.provider, profile=strict)
-    # These import much on first touch, which would otherwise happen on the event loop.
-    model.profile  # noqa: B018
-    for resource in ("chat", "responses", "beta"):
-        getattr(getattr(model, "client", None), resource, None)
-    return model
-
-
 def _news(event: ai.ModelResponseStreamEvent) -> tuple[str, str]:
-    """The text and the thinking that an event adds."""
+    """The type of block that an event adds to, and what it adds."""
     if isinstance(event, ai.PartDeltaEvent):
         if isinstance(event.delta, ai.TextPartDelta):
-            return event.delta.content_delta, ""
+            return "text", event.delta.content_delta
         if isinstance(event.delta, ai.ThinkingPartDelta):
-            return "", event.delta.content_delta or ""
+            return "thinking", event.delta.content_delta or ""
+        if isinstance(event.delta, ai.ToolCallPartDelta):
+            return "toolCall", str(event.delta.args_delta or "")
     elif isinstance(event, ai.PartStartEvent):
         if isinstance(event.part, ai.TextPart):
-            return event.part.content, ""
+            return "text", event.part.content
         if isinstance(event.part, ai.ThinkingPart):
-            return "", event.part.content
+            return "thinking", event.part.content
+        if isinstance(event.part, ai.ToolCallPart):
+            return "toolCall", f"{event.part.tool_name}{event.part.args or ''}"
     return "", ""
-
-
-def _words(error: Exception) -> str:
-    """What the provider said, without the wrapping."""
-    if not isinstance(error, exceptions.ModelAPIError):
-        return describe(error)
-    said: Any = error.body
-    for key in ("error", "message"):
-        said = said.get(key, said) if isinstance(said, dict) else said
-    return error.message if not said else said if isinstance(said, str) else repr(said)

@@ -18,8 +18,6 @@ OUTCOME_UNKNOWN: Final = (
     "Check before you repeat it."
 )
 _TOOL_NAME_CHARS: Final = 64
-# The strictest of OpenAI's and Anthropic's rules.
-_CALL_ID: Final = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
 def user_message(text: str) -> Json:
@@ -32,10 +30,12 @@ def tool_name(name: str) -> str:
 
 
 def repaired(messages: Sequence[Json]) -> list[Json]:
-    """The result starts and ends on the user's side, has no empty message, and follows each call with its result."""
+    """The result starts and ends on the user's side, has no empty message, and follows calls with their results.
+
+    The results are in the order of the calls. The ids are left as they are, since each provider has its own rules.
+    """
     sent: list[Json] = []
     waiting: dict[str, list[Json]] = {}  # By the journal's call id: the results that stand in for real ones.
-    ids: set[str] = set()
     for message in messages:
         if message["role"] == "user":
             sent.append({"role": "user", "content": _input(message, "(empty message)")})
@@ -43,7 +43,7 @@ def repaired(messages: Sequence[Json]) -> list[Json]:
             if unanswered := waiting.get(str(message.get("toolCallId"))):
                 unanswered.pop(0).update(content=_input(message, "(no output)"), isError=bool(message.get("isError")))
         else:
-            said, stand_ins = _said(message, ids)
+            said, stand_ins = _said(message)
             if not said["content"]:
                 continue
             if sent and sent[-1]["role"] == "assistant":
@@ -61,23 +61,19 @@ def _input(message: Json, if_empty: str) -> list[Json]:
     return kept or [{"type": "text", "text": if_empty}]
 
 
-def _said(message: Json, ids: set[str]) -> tuple[Json, list[tuple[str, Json]]]:
-    """An assistant's message, and a stand-in for the result of each of its calls. `ids` are those taken so far."""
+def _said(message: Json) -> tuple[Json, list[tuple[str, Json]]]:
+    """An assistant's message, and a stand-in for the result of each of its calls."""
     content, stand_ins = [], []
     for block in blocks_of(message["content"]):
         if block["type"] == "toolCall":
-            id, number = block["id"], len(ids)
-            while id in ids or not _CALL_ID.fullmatch(id):
-                id, number = f"call_r{number}", number + 1
-            ids.add(id)
-            name, arguments = tool_name(block["name"]), block.get("arguments")
+            id, name, arguments = block["id"], tool_name(block["name"]), block.get("arguments")
             arguments = arguments if isinstance(arguments, dict) else {}
             content.append({"type": "toolCall", "id": id, "name": name, "arguments": arguments})
             result = {"role": "toolResult", "toolCallId": id, "toolName": name, "isError": True}
-            stand_ins.append((block["id"], {**result, "content": [{"type": "text", "text": OUTCOME_UNKNOWN}]}))
+            stand_ins.append((id, {**result, "content": [{"type": "text", "text": OUTCOME_UNKNOWN}]}))
         elif _has_text(block):  # Thinking goes back only inside the provider's own message, with its signature.
             content.append(block)
-    own = {NATIVE: message[NATIVE]} if NATIVE in message else {}
+    own: Json = {name: message[name] for name in (NATIVE, "model") if name in message}
     return {"role": "assistant", "content": content, **own}, stand_ins
 
 

@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
+from typing import Protocol
+
 from pidd_serve.access.secrets import Secrets
 from pidd_serve.harnesses.model.exchange import Reply
-from pidd_serve.turns.turn import Turn
+
+
+class Audience(Protocol):
+    """What a model call needs of a `Turn`."""
+
+    @property
+    def secrets(self) -> Secrets: ...
+
+    def stream(self, text: str) -> None: ...
+
+    def think(self, text: str) -> None: ...
+
+    def alive(self) -> None: ...
 
 
 class Shown:
-    def __init__(self, t: Turn, secrets: Secrets, reply: Reply) -> None:
+    def __init__(self, t: Audience, secrets: Secrets, reply: Reply) -> None:
         self._turn, self.secrets, self._reply = t, secrets, reply
         self._masks = {"thinking": secrets.stream(), "text": secrets.stream()}
 

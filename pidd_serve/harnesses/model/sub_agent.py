@@ -24,11 +24,12 @@ class PrivateJournal:
         self._entries.append({"id": len(self._entries) + 1, "model": [message]})
         return len(self._entries)
 
-    async def entries(self, after: int | None = None, *, limit: int | None = None, messages: bool = True) -> list[Json]:
+    async def entries(
+        self, after: int | None = None, before: int | None = None, *, limit: int, messages: bool
+    ) -> list[Json]:
         """As `Run.entries`."""
-        if after is None:
-            return self._entries[-(limit or 0) :]
-        return self._entries[after:][:limit]
+        between = self._entries[after : before and before - 1]
+        return between[-limit:] if after is None else between[:limit]
 
     async def recall(self, key: str) -> Any:
         return self.notes.get(key)

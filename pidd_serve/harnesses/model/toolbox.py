@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Sequence
 
 from pidd_serve.access.secrets import Secrets
-from pidd_serve.errors import UsageError
-from pidd_serve.harnesses.loading import Lazy
+from pidd_serve.errors import TurnFailed, UsageError
+from pidd_serve.harnesses.loading import Lazy, lazy_module
 from pidd_serve.harnesses.model.bash import bash_tool
 from pidd_serve.harnesses.model.files import FILE_TOOLS
 from pidd_serve.harnesses.model.mcp_server import McpServer
@@ -48,6 +49,13 @@ class Toolbox:
     async def local(self, name: str) -> ToolSpec | None:
         """A built-in tool or a function. It starts no server."""
         return await self._functions[name].get() if name in self._functions else self._built_in.get(name)
+
+    def warm(self) -> None:
+        for function in self._functions.values():
+            with contextlib.suppress(TurnFailed):  # It fails the first turn too, where the user sees it.
+                function.get_now()
+        if "mcp" in self.child_kinds:
+            lazy_module("pidd_serve.harnesses.model.mcp_client").get_now()
 
     def open(self, run: Run) -> None:
         self._servers.open(run)
