@@ -45,6 +45,7 @@ from pidd_serve.errors import (
 from pidd_serve.util.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from pidd_serve.access.tokens import make_token
     from pidd_serve.client import DoorClient, TurnStream, UnreachableError
     from pidd_serve.door.app import App
     from pidd_serve.door.hook import DoorContext, DoorHook
@@ -117,12 +118,14 @@ __all__ = [
     "door_took",
     "fork_run",
     "local_place",
+    "make_token",
     "open_run",
     "read_run_status",
     "serve_run",
 ]
 
 _MODULES = {
+    "access.tokens": ("make_token",),
     "client": ("DoorClient", "TurnStream", "UnreachableError"),
     "harnesses.model": ("ModelAgent", "Tool"),
     "host.place": ("PlaceOutcome", "local_place"),

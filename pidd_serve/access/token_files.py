@@ -1,4 +1,4 @@
-"""Token files."""
+"""Token files: one root token a line, of which the first signs and is the one that clients send."""
 
 from __future__ import annotations
 
@@ -8,29 +8,35 @@ from pathlib import Path
 from typing import Final
 
 from pidd_serve.access.secrets import new_secret
+from pidd_serve.access.tokens import split_tokens
 from pidd_serve.errors import UsageError
 from pidd_serve.options import StrPath
 from pidd_serve.util import system
 
-_MAX_TOKEN_BYTES: Final = 4096
+_MAX_TOKEN_CHARS: Final = 4096
+_MAX_FILE_BYTES: Final = 65536
 
 
-def token_for(path: StrPath | None, *, create: bool = False) -> str | None:
-    """The token in `path`, if there is a path. With `create`, a file that is missing is made first."""
+def tokens_for(path: StrPath | None, *, create: bool = False) -> tuple[str, ...]:
+    """The tokens in `path`, if there is a path. With `create`, a file that is missing is made first."""
     if path is None:
-        return None
+        return ()
     if create and not os.path.lexists(path):
         _write_token(Path(path))
-    return read_token(path)
+    return _read_tokens(path)
 
 
 def read_token(path: StrPath) -> str:
-    """The one token in a file that nobody else can read."""
+    """The file's first token."""
+    return _read_tokens(path)[0]
+
+
+def _read_tokens(path: StrPath) -> tuple[str, ...]:
     try:
         # Without O_NONBLOCK, opening a named pipe would hang before we could refuse it.
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
             mode = os.fstat(file.fileno()).st_mode
-            data = file.read(_MAX_TOKEN_BYTES + 1) if stat.S_ISREG(mode) else None
+            data = file.read(_MAX_FILE_BYTES + 1) if stat.S_ISREG(mode) else None
     except OSError as error:
         raise UsageError(f"Cannot read the token file {path}: {error.strerror}. Check --token-file.") from None
     if data is None:
@@ -39,15 +45,21 @@ def read_token(path: StrPath) -> str:
         raise UsageError(
             f"Other users have access to the token file {path} (mode {mode & 0o777:o}). Run chmod 600 on it."
         )
-    token = data.decode("utf-8-sig", "replace").strip()
-    if not token:
+    tokens = split_tokens(data.decode("utf-8", "replace"))
+    if not tokens:
         raise UsageError(f"The token file {path} is empty. Put a token in it, from `openssl rand -hex 32` say.")
-    if len(data) > _MAX_TOKEN_BYTES or not (token.isascii() and token.isprintable()) or " " in token:
+    if len(data) > _MAX_FILE_BYTES:
+        raise UsageError(f"The token file {path} is over {_MAX_FILE_BYTES} bytes. Check --token-file.")
+    if not all(map(_is_token, tokens)):
         raise UsageError(
-            f"The token file {path} must hold one token: up to {_MAX_TOKEN_BYTES} printable ASCII characters "
+            f"The token file {path} must hold one token a line: up to {_MAX_TOKEN_CHARS} printable ASCII characters "
             "without spaces, saved as UTF-8."
         )
-    return token
+    return tokens
+
+
+def _is_token(line: str) -> bool:
+    return len(line) <= _MAX_TOKEN_CHARS and line.isascii() and line.isprintable() and " " not in line
 
 
 def _is_credential(path: StrPath) -> bool:

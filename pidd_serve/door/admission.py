@@ -39,10 +39,10 @@ class Admission:
         self._waiters: dict[int, dict[asyncio.Future[RequestRecord], Request | None]] = {}
         self._dismissed = False
 
-    async def submit(self, body: Submit) -> RequestRecord:
+    async def submit(self, body: Submit, by: str | None = None) -> RequestRecord:
         context, request_id, wait = self._context, body["requestId"], body.get("wait", False)
         answers = body.get("answers", True)
-        input = DoorInput(request_id, body["content"], body.get("whenBusy", "followUp") if answers else "reject")
+        input = DoorInput(request_id, body["content"], body.get("whenBusy", "followUp") if answers else "reject", by)
         try:
             content = encode_value(input.content, "content")
         except BadValueError as error:
@@ -58,7 +58,7 @@ class Admission:
             if not answers:
                 _check_not_waiting(tx, body)
             self._driver.check_room(input.when_busy == "reject")
-            request = tx.admit(request_id, content, digest, input.when_busy, known.seq if known else None)
+            request = tx.admit(request_id, content, digest, input.when_busy, known.seq if known else None, by)
             self._driver.take(tx, request, input, content)
             if _has_news(request, wait):
                 return self._reply(tx, request, wait)

@@ -11,12 +11,14 @@ AbortResult: TypeAlias = Literal["aborted", "idle"]
 
 
 class DoorInput:
-    """One admitted input."""
+    """One admitted input. `by` is the subject of the token that sent it, if that has one."""
 
-    __slots__ = ("content", "request_id", "when_busy")
+    __slots__ = ("by", "content", "request_id", "when_busy")
 
-    def __init__(self, request_id: str, content: Content, when_busy: WhenBusy = "followUp") -> None:
-        self.request_id, self.content, self.when_busy = request_id, content, when_busy
+    def __init__(
+        self, request_id: str, content: Content, when_busy: WhenBusy = "followUp", by: str | None = None
+    ) -> None:
+        self.request_id, self.content, self.when_busy, self.by = request_id, content, when_busy, by
 
     @property
     def text(self) -> str:

@@ -138,11 +138,11 @@ class Instance:
 
     # What clients ask for
 
-    async def submit(self, body: Submit) -> RequestRecord:
+    async def submit(self, body: Submit, by: str | None = None) -> RequestRecord:
         """Take a checked body once, and count its outcome for `/metrics`."""
         submits = self.context.store.counters.submits
         try:
-            record = await self._admission.submit(body)
+            record = await self._admission.submit(body, by)
         except PiddError as error:
             submits[error.status if error.status and error.code != "MISMATCH" else error.code] += 1
             raise
@@ -160,8 +160,8 @@ class Instance:
             raise self.context.stopping_error() if isinstance(error, asyncio.CancelledError) else error
         return {"result": result}
 
-    async def answer(self, id: str, answer: Any) -> Json:
-        await self.context.store.commit(lambda tx: self._driver.answer(tx, id, answer))
+    async def answer(self, id: str, answer: Any, by: str | None = None) -> Json:
+        await self.context.store.commit(lambda tx: self._driver.answer(tx, id, answer, by))
         return {"run": self.context.state.id, "generation": self.context.state.generation, "id": id, "answer": answer}
 
     async def resume(self, request_id: str, *, accept: bool = False) -> RequestRecord:

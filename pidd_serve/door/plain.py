@@ -113,7 +113,7 @@ class PlainDriver:
             raise HookFailedError(f"The hook's abort raised {describe(error)}")
         return "aborted" if result == "aborted" else "idle"
 
-    def answer(self, tx: Tx, id: str, answer: Any) -> None:
+    def answer(self, tx: Tx, id: str, answer: Any, by: str | None) -> None:
         raise NotFoundError(f"There is no ask with the id {id[:80]!r}. This run's hook opens none.")
 
     def resume(self, tx: Tx, request_id: str, accept: bool) -> Request:

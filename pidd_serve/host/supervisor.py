@@ -10,7 +10,7 @@ import socket
 import time
 from typing import Final
 
-from pidd_serve.access.token_files import token_for
+from pidd_serve.access.token_files import tokens_for
 from pidd_serve.errors import AppError, HeldError, PiddError, UsageError
 from pidd_serve.host.launch import Failure, Launch, LaunchCommand
 from pidd_serve.options import Options
@@ -107,9 +107,9 @@ class Supervisor:
         resolve(self._called, None)
 
     def _take_up(self, held: contextlib.ExitStack, inherited: Listener | None) -> Listener:
-        layout, token = self._layout, token_for(self._options.token_file)
+        layout, tokens = self._layout, tokens_for(self._options.token_file)
         address = inherited.address if inherited else Address.parse(self._options.listen)
-        address.check_private(token)
+        address.check_private(tokens)
         holder = None
         try:
             DirectoryLock(layout).release()
@@ -130,7 +130,7 @@ class Supervisor:
         except UsageError as error:
             raise holder or error from None
         held.callback(listener.close)
-        listener.address.check_private(token)
+        listener.address.check_private(tokens)
         return listener
 
     def _pause_after(self, launch: Launch) -> float | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pidd_serve.access.token_files import token_for
+from pidd_serve.access.token_files import tokens_for
 from pidd_serve.door.app import App
 from pidd_serve.harnesses.sandbox.kinds import confined_kinds
 from pidd_serve.harnesses.sandbox.startup import child_kinds, settle_own_home
@@ -23,5 +23,5 @@ def guard_commands(
         # A confined child may reach the door, directly or through a proxy, but it cannot read the token.
         if (shared or kinds & confined_kinds(options)) and options.token_file is None:
             token_file = Layout(dir).token
-            return Guard(token_for(token_file, create=True), options.allow_origin), token_file
+            return Guard(tokens_for(token_file, create=True), options.allow_origin), token_file
     return guard, options.token_file

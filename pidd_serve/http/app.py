@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from typing import Final
 
+from pidd_serve.access.grants import Grant
 from pidd_serve.door.instance import Instance
 from pidd_serve.errors import FencedError, MethodNotAllowedError, NotFoundError, PiddError, ReleasedError
 from pidd_serve.http.call import Call, HungUp, Message, Receive, Send
@@ -21,13 +22,17 @@ class DoorApp:
         self.active_at = 0.0  # When the last request that counts as activity ended, on the monotonic clock.
         self.scraped = False  # There has been a request that does not count.
 
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: Message, receive: Receive, send: Send, grant: Grant | None = None) -> None:
+        """A trusted front that has checked the request's token and origin, and does its CORS, gives the `grant`.
+
+        Its scopes, run and expiry are enforced here all the same.
+        """
         call = Call(self.instance, scope, receive, send)
         path = scope["path"]
         # Servers differ on whether the path of a mounted app still holds its prefix.
         route = ROUTES.get(path.removeprefix(scope.get("root_path", "")) or "/") or ROUTES.get(path)
         try:
-            await self._handle(call, route)
+            await self._handle(call, route, grant)
         except HungUp:
             pass
         except PiddError as error:
@@ -46,10 +51,10 @@ class DoorApp:
                 self.scraped = True
                 self.instance.changes.notify()
 
-    async def _handle(self, call: Call, route: Route | None) -> None:
+    async def _handle(self, call: Call, route: Route | None, grant: Grant | None) -> None:
         headers, method = call.headers, call.scope["method"]
         origin = headers.get(b"origin")
-        if self._guard.check_site(call.scope.get("server"), headers.get(b"host"), origin):
+        if grant is None and self._guard.check_site(call.scope.get("server"), headers.get(b"host"), origin):
             call.reply_headers += [
                 (b"access-control-allow-origin", origin or b""),
                 (b"access-control-expose-headers", b"Retry-After"),
@@ -61,12 +66,20 @@ class DoorApp:
             return await call.reply({})
         allowed = route is not None and (method == route.method or (method, route.method) == ("HEAD", "GET"))
         if not (route and route.public and allowed):
-            self._guard.check_token(headers.get(b"authorization"))
+            call.grant = grant or self._guard.verify(headers.get(b"authorization"))
         if route is None:
             raise NotFoundError(f"There is no route {call.scope['path'][:200]!r}. The routes are {' '.join(ROUTES)}.")
         if not allowed:
             call.reply_headers.append((b"allow", b"POST" if route.method == "POST" else b"GET, HEAD"))
             raise MethodNotAllowedError(f"This route takes {route.method}, not {method}.")
-        if not self.instance.serving and not route.public:
-            await self.instance.ready()
+        if not route.public:
+            await self._let_in(call, route)
         return await route.handler(call)
+
+    async def _let_in(self, call: Call, route: Route) -> None:
+        grant, instance = call.grant, self.instance
+        grant.require(route.scopes, "use this route")
+        if not instance.serving:
+            await instance.ready()
+        grant.require_unexpired()
+        grant.require_run(instance.context.run.id)

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from typing import Any, Final, Protocol, TypeAlias, TypeVar
 from urllib.parse import parse_qs
 
+from pidd_serve.access.grants import NOTHING
 from pidd_serve.door.instance import Instance
 from pidd_serve.errors import BadRequestError, PiddError, TooLargeError
 from pidd_serve.limits import MIB
@@ -49,7 +50,17 @@ class DirectWriter(Protocol):
 
 
 class Call:
-    __slots__ = ("_receive", "_send", "direct_writer", "headers", "instance", "reply_headers", "scope", "started")
+    __slots__ = (
+        "_receive",
+        "_send",
+        "direct_writer",
+        "grant",
+        "headers",
+        "instance",
+        "reply_headers",
+        "scope",
+        "started",
+    )
 
     def __init__(self, instance: Instance, scope: Message, receive: Receive, send: Send) -> None:
         self.instance, self.scope, self._receive, self._send = instance, scope, receive, send
@@ -58,6 +69,7 @@ class Call:
         # Left in the scope, it would make a reference cycle.
         self.direct_writer: DirectWriter | None = scope.pop(DIRECT_WRITER, None)
         self.started = False
+        self.grant = NOTHING  # Until its token has been checked.
 
     async def body(self) -> bytes:
         limit = self.instance.options.max_body

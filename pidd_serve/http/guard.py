@@ -1,29 +1,29 @@
-"""Who may use the door: the token, and the checks that keep web pages away from a local one."""
+"""Who may use the door: its tokens, and the checks that keep web pages away from a local one."""
 
 from __future__ import annotations
 
 import ipaddress
 from collections.abc import Sequence
-from hmac import compare_digest
 from typing import Final
 from urllib.parse import urlsplit
 
-from pidd_serve.errors import ForbiddenError, UnauthorizedError, UsageError
+from pidd_serve.access.tokens import Verifier
+from pidd_serve.errors import ForbiddenError, UsageError
 
 _DEFAULT_PORTS: Final = {"http": 80, "https": 443}
 
 
 class Guard:
-    def __init__(self, token: str | None, allow_origin: Sequence[str]) -> None:
-        self.tokens = (token,) if token else ()
-        self._token = token and token.encode()
-        self._origins = {_checked_origin(origin, token) for origin in allow_origin}
+    def __init__(self, tokens: tuple[str, ...], allow_origin: Sequence[str]) -> None:
+        self.tokens = tokens
+        self.verify = Verifier(tokens).verify
+        self._origins = {_checked_origin(origin, tokens) for origin in allow_origin}
         self._hosts = {urlsplit(origin).hostname for origin in self._origins}
         self._passed: tuple[object, object] = (None, None)  # The last server and Host found to be in order.
 
     def check_site(self, server: tuple[str, int | None] | None, host: bytes | None, origin: bytes | None) -> bool:
         """Refuse another site's page. Returns whether the reply needs CORS headers."""
-        if not self._token and (server, host) != self._passed:
+        if not self.tokens and (server, host) != self._passed:
             # With DNS rebinding a page reaches loopback under its own name, and is then "same origin".
             name = _hostname(host)
             if (
@@ -48,13 +48,6 @@ class Guard:
             return False
         raise ForbiddenError(f"The origin {_shown(origin)} may not use this door. Allow it with --allow-origin.")
 
-    def check_token(self, authorization: bytes | None) -> None:
-        if self._token:
-            scheme, _, given = (authorization or b"").strip().partition(b" ")
-            if scheme.lower() != b"bearer" or not compare_digest(given.strip(), self._token):
-                problem = "The token is wrong" if authorization else "This door needs a token"
-                raise UnauthorizedError(f"{problem}. Send the header 'Authorization: Bearer TOKEN'.")
-
 
 def is_loopback(host: str | None) -> bool:
     try:
@@ -64,8 +57,8 @@ def is_loopback(host: str | None) -> bool:
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
-def _checked_origin(origin: str, token: str | None) -> str:
-    if origin == "*" and not token:
+def _checked_origin(origin: str, tokens: tuple[str, ...]) -> str:
+    if origin == "*" and not tokens:
         raise UsageError(
             "--allow-origin '*' would let any web page drive this door. Add --token-file, or name origins."
         )

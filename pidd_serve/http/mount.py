@@ -11,7 +11,7 @@ from typing import Any, Final, Self
 
 import anyio
 
-from pidd_serve.access.token_files import token_for
+from pidd_serve.access.token_files import tokens_for
 from pidd_serve.door.app import App
 from pidd_serve.door.instance import Instance
 from pidd_serve.door.spec import RunSpec
@@ -46,7 +46,7 @@ class MountedDoor:
 
     def __init__(self, dir: StrPath, app: App, options: Options) -> None:
         self._dir, self._app, self._options = dir, app, options
-        self._guard = Guard(token_for(options.token_file), options.allow_origin)
+        self._guard = Guard(tokens_for(options.token_file), options.allow_origin)
         self._http: DoorApp | None = None
         self._life: asyncio.Task[None] | None = None
         self._open_requests, self._requests_changed = 0, Changes()

@@ -1,4 +1,4 @@
-"""The routes. Those that stream load their libraries on first use, so that a wake does not pay for them."""
+"""The routes, and who may use each. Those that stream load on first use, so that a wake does not pay for them."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import importlib
 from collections.abc import Awaitable, Callable
 from typing import Final, NamedTuple, TypeAlias, cast
 
+from pidd_serve.access.grants import Scope
 from pidd_serve.errors import BadRequestError
 from pidd_serve.http.call import Call
 from pidd_serve.protocol import wire
@@ -18,6 +19,7 @@ Handler: TypeAlias = Callable[[Call], Awaitable[None]]
 class Route(NamedTuple):
     method: str
     handler: Handler
+    scopes: tuple[Scope, ...] = ()  # Any one of them will do. With none, it needs the root token.
     public: bool = False  # It needs no token, and no open run.
     activity: bool = True  # It restarts the idle time.
 
@@ -32,7 +34,7 @@ async def submit(call: Call) -> None:
 
 def submitted(call: Call, body: Submit) -> Awaitable[RequestRecord]:
     """Submit a checked body. A wait for the turn's end lasts no longer than the client does."""
-    work = call.instance.submit(body)
+    work = call.instance.submit(body, call.grant.subject)
     return call.unless_hung_up(work) if body.get("wait") else work
 
 
@@ -42,7 +44,7 @@ async def abort(call: Call) -> None:
 
 async def answer(call: Call) -> None:
     body = wire.ANSWER.parse(await call.body())
-    await call.reply(await call.instance.answer(body["id"], body["answer"]))
+    await call.reply(await call.instance.answer(body["id"], body["answer"], call.grant.subject))
 
 
 async def resume(call: Call) -> None:
@@ -72,15 +74,15 @@ def lazy(module: str, name: str) -> Handler:
 
 ROUTES: Final = {
     "/submit": Route("POST", submit),
-    "/abort": Route("POST", abort),
-    "/answer": Route("POST", answer),
-    "/resume": Route("POST", resume),
-    "/status": Route("GET", status),
-    "/request": Route("GET", request),
-    "/entries": Route("GET", lazy("streams", "entries")),
-    "/events": Route("GET", lazy("streams", "events")),
+    "/abort": Route("POST", abort, ("approve",)),
+    "/answer": Route("POST", answer, ("approve",)),
+    "/resume": Route("POST", resume, ("approve",)),
+    "/status": Route("GET", status, ("read",)),
+    "/request": Route("GET", request, ("read",)),
+    "/entries": Route("GET", lazy("streams", "entries"), ("read",)),
+    "/events": Route("GET", lazy("streams", "events"), ("read",)),
     "/ag-ui": Route("POST", lazy("agui", "serve")),
-    "/openapi.json": Route("GET", lazy("openapi", "serve")),
-    "/metrics": Route("GET", lazy("metrics", "serve"), activity=False),
+    "/openapi.json": Route("GET", lazy("openapi", "serve"), ("read",)),
+    "/metrics": Route("GET", lazy("metrics", "serve"), ("monitor", "read"), activity=False),
     "/": Route("GET", lazy("console", "serve"), public=True),
 }

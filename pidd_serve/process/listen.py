@@ -60,9 +60,9 @@ class Address(NamedTuple):
             return f"unix:{self.path}"
         return f"http://[{self.host}]:{self.port}" if ":" in self.host else f"http://{self.host}:{self.port}"
 
-    def check_private(self, token: str | None) -> None:
+    def check_private(self, tokens: tuple[str, ...]) -> None:
         # An abstract Unix socket has no permissions, but it does not leave the machine.
-        if self.path is None and not token and not is_loopback(self.host):
+        if self.path is None and not tokens and not is_loopback(self.host):
             raise UsageError(
                 f"{self} is beyond loopback, where anyone who can reach it could drive the run. "
                 "Add --token-file, or listen on 127.0.0.1."

@@ -7,7 +7,7 @@ import contextlib
 import os
 from typing import Any, Final
 
-from pidd_serve.access.token_files import token_for
+from pidd_serve.access.token_files import tokens_for
 from pidd_serve.door.app import App
 from pidd_serve.door.instance import Instance
 from pidd_serve.door.spec import RunSpec
@@ -120,10 +120,10 @@ async def refuse_waiting(listener: Listener | None, error: PiddError, options: O
     instance = Instance(RunSpec("", options))
     instance.fail(error)
     try:
-        guard = Guard(token_for(options.token_file), options.allow_origin)
+        guard = Guard(tokens_for(options.token_file), options.allow_origin)
     except UsageError as unguarded:
         # Anybody may be asking now, so they hear of this fault alone.
-        guard = Guard(None, ())
+        guard = Guard((), ())
         instance.fail(unguarded)
     server = Server(listener, DoorApp(instance, guard))
     server.accept_waiting(_WHOLE_QUEUE)
@@ -140,14 +140,14 @@ def _take_up(
 ) -> tuple[RunClaim, Listener, Guard, StrPath | None]:
     """Check the settings, claim the run, and listen: in that order, so that a refusal changes nothing."""
     address = inherited.address if inherited else Address.parse(options.listen)
-    token = token_for(options.token_file)
-    address.check_private(token)
-    guard = Guard(token, options.allow_origin)
+    tokens = tokens_for(options.token_file)
+    address.check_private(tokens)
+    guard = Guard(tokens, options.allow_origin)
     claim = RunClaim(dir)
     try:
         guard, token_file = guard_commands(guard, dir, app, options, shared=not address.is_file)
         listener = inherited or Listener.bind(address)
-        listener.address.check_private(token)  # A name may resolve to anything.
+        listener.address.check_private(tokens)  # A name may resolve to anything.
     except PiddError:
         claim.abandon()
         raise

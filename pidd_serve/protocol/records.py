@@ -47,6 +47,7 @@ class TurnNotes(TypedDict, total=False):
     """What only the runner needs to know of a turn. It is dropped once the turn is done or aborted."""
 
     said: bool  # Its input is in the conversation, as the user's message.
+    quota: tuple[str, int]  # A chat token sent it: the token's subject, and the input's size.
     steps: bool  # It has rows in the steps table.
     steers: list[int]  # The requests that it has read as steers.
     replay: bool  # Its last pass may be replayed.
@@ -60,6 +61,7 @@ class TurnNotes(TypedDict, total=False):
 class Question(TypedDict):
     question: Any
     choices: NotRequired[list[Any]]
+    of: NotRequired[Literal["user"]]  # Without it, the ask is an approval.
 
 
 class ShownAsk(Question):

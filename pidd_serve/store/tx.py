@@ -133,11 +133,14 @@ class Tx(Reads):
         self.writes += 1
         self.saved[request.input] = self._unwritten[request.request_id] = request
 
-    def admit(self, request_id: str, content: str, digest: bytes, when_busy: WhenBusy, seq: int | None) -> Request:
+    def admit(
+        self, request_id: str, content: str, digest: bytes, when_busy: WhenBusy, seq: int | None, by: str | None = None
+    ) -> Request:
         """`seq` is that of the id's earlier, rejected record, if it has one."""
         input = self.last_id + 1
         request = Request(seq or input, request_id, input, digest, when_busy)
-        self._append_about(request, '"door.input"', f'"content":{content},"whenBusy":"{when_busy}","status":"ADMITTED"')
+        fields = f'"content":{content},"whenBusy":"{when_busy}","status":"ADMITTED"'
+        self._append_about(request, '"door.input"', f'{fields},"by":{quote(by)}' if by else fields)
         self.save(request)
         return request
 
@@ -225,7 +228,7 @@ class Tx(Reads):
         self._append_ask(request.seq, {"phase": "requested", **shown})
         return id
 
-    def answer_ask(self, ask: Ask, answer: Any) -> None:
+    def answer_ask(self, ask: Ask, answer: Any, by: str | None = None) -> None:
         self._write("UPDATE asks SET state = 'answered', answer = ? WHERE id = ?", canonical(answer), quote(ask.id))
         self._write(
             "UPDATE steps SET rowid = (SELECT max(rowid) + 1 FROM steps), state = 'done', value = ?"
@@ -234,7 +237,7 @@ class Tx(Reads):
             ask.request,
             quote(ask.name),
         )
-        self._append_ask(ask.request, {"phase": "resolved", "id": ask.id, "answer": answer})
+        self._resolve_ask(ask, {"answer": answer, "by": by} if by else {"answer": answer})
 
     def close_asks(self, request: Request, which: Callable[[Ask], bool] = lambda ask: True) -> None:
         """Close open asks unanswered. A later pass would ask them anew."""
@@ -242,7 +245,12 @@ class Tx(Reads):
             if ask.request == request.seq and which(ask):
                 self._write("UPDATE asks SET state = 'closed' WHERE id = ?", quote(ask.id))
                 self._write("DELETE FROM steps WHERE request = ? AND name = ?", ask.request, quote(ask.name))
-                self._append_ask(ask.request, {"phase": "resolved", "id": ask.id, "closed": True})
+                self._resolve_ask(ask, {"closed": True})
+
+    def _resolve_ask(self, ask: Ask, outcome: Json) -> None:
+        """The entry repeats `of`, which decides who may see it."""
+        of = {"of": ask.shown["of"]} if "of" in ask.shown else {}
+        self._append_ask(ask.request, {"phase": "resolved", "id": ask.id, **of, **outcome})
 
     def _append_ask(self, seq: int, data: Json) -> None:
         self._append_data(DOOR, '"door.ask"', seq, encode(data))

@@ -147,7 +147,7 @@ class Runner:
             await poll_until(lambda: self._pass is not pass_, min(_ABORT_SETTLE_S, bound / 5))
         return "aborted" if aborted else "idle"
 
-    def answer(self, tx: Tx, id: str, answer: Any) -> None:
+    def answer(self, tx: Tx, id: str, answer: Any, by: str | None) -> None:
         ask = tx.ask(id)
         if ask is None:
             raise NotFoundError(f"There is no ask with the id {id[:80]!r}. GET /status lists the open ones.")
@@ -162,7 +162,7 @@ class Runner:
         if "choices" in ask.shown and canonical(answer) not in map(canonical, ask.shown["choices"]):
             raise BadRequestError(f"answer must be one of {encode(ask.shown['choices'])} for the ask {id!r}.")
         assert turn is not None, "only the current turn has open asks"
-        tx.answer_ask(ask, answer)
+        tx.answer_ask(ask, answer, by)
         turn.notes.pop("crashes", None)
         tx.save(turn)
         if pass_ is not None and not pass_.closed:

@@ -7,7 +7,7 @@ import contextvars
 import functools
 import time
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, Concatenate, Final, ParamSpec, TypeAlias, TypeVar, cast
+from typing import Any, Concatenate, Final, Literal, ParamSpec, TypeAlias, TypeVar, cast
 
 from pidd_serve.access.secrets import Secrets
 from pidd_serve.door.inputs import DoorInput
@@ -173,11 +173,18 @@ class Turn:
         pass_.replay.live = True
 
     @_verb
-    async def ask(self, name: str, question: Any, *, choices: Sequence[Any] | None = None) -> Any:
-        """Wait for `POST /answer`. The run may park meanwhile. With `choices`, any other answer is refused."""
+    async def ask(
+        self, name: str, question: Any, *, choices: Sequence[Any] | None = None, of: Literal["user"] | None = None
+    ) -> Any:
+        """Wait for `POST /answer`. The run may park meanwhile. With `choices`, any other answer is refused.
+
+        A `chat` token sees and may answer only the asks that have `of="user"`.
+        """
         pass_ = self._pass
         asked = {"question": question} if choices is None else {"question": question, "choices": choices}
-        asked = decode(encode_value(asked, f"The question of the ask {name!r}"))
+        if of not in (None, "user"):
+            raise BadValueError(f"The ask {name!r} has of={of!r}. Write of='user', or leave it out for an approval.")
+        asked = decode(encode_value({**asked, "of": of} if of else asked, f"The question of the ask {name!r}"))
         if choices is not None and not (isinstance(asked["choices"], list) and asked["choices"]):
             raise BadValueError(f"The choices of the ask {name!r} must be a list of answers, not {choices!r}.")
         step = await self._meet(name, "ask")

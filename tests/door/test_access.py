@@ -52,7 +52,8 @@ def test_a_token_file_that_cannot_be_used_is_refused_without_showing_it(tmp_path
         (b"secret", 0o640, "chmod 600"),
         (b"secret", 0o604, "chmod 600"),
         (b" \n", 0o600, "is empty"),
-        (b"secret\nsecret\n", 0o600, "one token"),
+        (b"secret\nsecret secret\n", 0o600, "one token a line"),
+        (b"secret\n" * 10000, 0o600, "over 65536 bytes"),
         ("secret".encode("utf-16"), 0o600, "UTF-8"),
         (b"secret" * 1000, 0o600, "4096"),
     ):

@@ -156,7 +156,7 @@ def test_no_other_site_passes_for_the_doors_own(fuzz):
     @fuzz(glued("http://", "https://", "localhost", ":8700", "evil.test", "@", ".", "/", "[", "]", "#", "\\", "null"))
     def _(origin):
         with contextlib.suppress(ForbiddenError):
-            Guard(None, ()).check_site(("127.0.0.1", 8700), b"localhost:8700", origin.encode(errors="replace"))
+            Guard((), ()).check_site(("127.0.0.1", 8700), b"localhost:8700", origin.encode(errors="replace"))
             assert re.search(r"://localhost:0*8700($|[/?#])", re.sub("[\t\r\n]", "", origin).lower())
 
 

@@ -46,7 +46,7 @@ class ToolUse:
         if fault:
             outcome = result(call, fault, is_error=True)
         elif plan["verb"] == "ask":
-            outcome = result(call, as_text(await t.ask(f"ask-{key}", plan["question"])))
+            outcome = result(call, as_text(await t.ask(f"ask-{key}", plan["question"], of="user")))
         elif plan["verb"] == "output":
             outcome = result(call, "The answer was accepted.")
         else:
