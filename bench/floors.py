@@ -12,7 +12,7 @@ import uvloop
 from bench.report import timed_ms
 from bench.servers import scratch
 
-DEPENDENCIES = "asyncio, sqlite3, uvloop, httptools, uvicorn, aiosqlite, anyio, starlette.applications, sse_starlette"
+DEPENDENCIES = "asyncio, sqlite3, uvloop, httptools, uvicorn, aiosqlite, anyio, starlette.applications"
 
 
 def import_ms():

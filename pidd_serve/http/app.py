@@ -8,7 +8,9 @@ from typing import Final
 from pidd_serve.access.grants import Grant
 from pidd_serve.door.instance import Instance
 from pidd_serve.errors import FencedError, MethodNotAllowedError, NotFoundError, PiddError, ReleasedError
-from pidd_serve.http.call import Call, HungUp, Message, Receive, Send
+from pidd_serve.http.call import HungUp, Message, Receive, Send
+from pidd_serve.http.capacity import Capacity
+from pidd_serve.http.door_call import DoorCall
 from pidd_serve.http.guard import Guard
 from pidd_serve.http.routes import ROUTES, Route
 from pidd_serve.util import logs
@@ -19,6 +21,7 @@ _PREFLIGHT: Final = [(b"access-control-allow-methods", b"GET, POST"), (b"access-
 class DoorApp:
     def __init__(self, instance: Instance, guard: Guard) -> None:
         self.instance, self._guard = instance, guard
+        self._capacity = Capacity(instance.options.max_body)
         self.active_at = 0.0  # When the last request that counts as activity ended, on the monotonic clock.
         self.scraped = False  # There has been a request that does not count.
 
@@ -27,7 +30,7 @@ class DoorApp:
 
         Its scopes, run and expiry are enforced here all the same.
         """
-        call = Call(self.instance, scope, receive, send)
+        call = DoorCall(self.instance, self._capacity, scope, receive, send)
         path = scope["path"]
         # Servers differ on whether the path of a mounted app still holds its prefix.
         route = ROUTES.get(path.removeprefix(scope.get("root_path", "")) or "/") or ROUTES.get(path)
@@ -45,13 +48,14 @@ class DoorApp:
             logs.error("request failed", error, path=path)
             await call.refuse(PiddError("The door failed while handling this request. Its log has the cause."))
         finally:
+            call.close()
             if route is None or route.activity:
                 self.active_at = time.monotonic()
             else:
                 self.scraped = True
                 self.instance.changes.notify()
 
-    async def _handle(self, call: Call, route: Route | None, grant: Grant | None) -> None:
+    async def _handle(self, call: DoorCall, route: Route | None, grant: Grant | None) -> None:
         headers, method = call.headers, call.scope["method"]
         origin = headers.get(b"origin")
         if grant is None and self._guard.check_site(call.scope.get("server"), headers.get(b"host"), origin):
@@ -76,7 +80,7 @@ class DoorApp:
             await self._let_in(call, route)
         return await route.handler(call)
 
-    async def _let_in(self, call: Call, route: Route) -> None:
+    async def _let_in(self, call: DoorCall, route: Route) -> None:
         grant, instance = call.grant, self.instance
         grant.require(route.scopes, "use this route")
         if not instance.serving:

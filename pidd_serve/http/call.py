@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+import contextlib
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, MutableMapping
 from typing import Any, Final, Protocol, TypeAlias, TypeVar
 from urllib.parse import parse_qs
 
 from pidd_serve.access.grants import NOTHING
-from pidd_serve.door.instance import Instance
-from pidd_serve.errors import BadRequestError, PiddError, TooLargeError
+from pidd_serve.errors import BadRequestError, PiddError, TooLargeError, TooManyWaitersError
+from pidd_serve.http.capacity import Capacity
 from pidd_serve.limits import MIB
 from pidd_serve.protocol.codec import encode
 
@@ -22,12 +23,13 @@ Headers: TypeAlias = list[tuple[bytes, bytes]]
 
 DIRECT_WRITER: Final = "pidd.direct_writer"
 _JSON: Final = (b"content-type", b"application/json")
+_CLOSE: Final = (b"connection", b"close")
 _ERROR_HEADERS: Final = {
     401: (b"www-authenticate", b"Bearer"),
     429: (b"retry-after", b"1"),
     503: (b"retry-after", b"1"),
 }
-# Most waits are over sooner, and so never pay for a task that listens for the client's going.
+# Only a wait that lasts this long pays for a task that watches for the client to hang up.
 _WATCH_AFTER_S: Final = 0.5
 _MAX_NUMBER_DIGITS: Final = 18
 
@@ -50,20 +52,22 @@ class DirectWriter(Protocol):
 
 
 class Call:
+    """Whoever makes one must `close` it."""
+
     __slots__ = (
+        "_capacity",
         "_receive",
         "_send",
         "direct_writer",
         "grant",
         "headers",
-        "instance",
         "reply_headers",
         "scope",
         "started",
     )
 
-    def __init__(self, instance: Instance, scope: Message, receive: Receive, send: Send) -> None:
-        self.instance, self.scope, self._receive, self._send = instance, scope, receive, send
+    def __init__(self, capacity: Capacity, scope: Message, receive: Receive, send: Send) -> None:
+        self._capacity, self.scope, self._receive, self._send = capacity, scope, receive, send
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.reply_headers: Headers = []
         # Left in the scope, it would make a reference cycle.
@@ -71,26 +75,40 @@ class Call:
         self.started = False
         self.grant = NOTHING  # Until its token has been checked.
 
+    def close(self) -> None:
+        self._capacity.release(self)
+
     async def body(self) -> bytes:
-        limit = self.instance.options.max_body
+        """The whole body. It counts against the memory for bodies until the call is closed."""
         if self.direct_writer and (whole := self.direct_writer.body()) is not None:
-            if len(whole) > limit:
-                raise _too_large(limit)
+            self._hold_body(len(whole))
             return whole
-        declared = self.headers.get(b"content-length", b"0")
-        if declared.isdigit() and int(declared) > limit:
-            raise _too_large(limit)
-        parts, size = [], 0
-        while True:
-            message = await self._receive()
-            if message["type"] != "http.request":
-                raise HungUp
-            parts.append(message.get("body", b""))
-            size += len(parts[-1])
-            if size > limit:
-                raise _too_large(limit)
-            if not message.get("more_body"):
-                return b"".join(parts)
+        length = self.headers.get(b"content-length", b"")
+        declared, body = int(length) if length.isdigit() else 0, bytearray()
+        try:
+            self._hold_body(0, declared)
+            while True:
+                message = await self._receive()
+                if message["type"] != "http.request":
+                    raise HungUp
+                body += message.get("body", b"")
+                self._hold_body(len(body), declared)
+                if not message.get("more_body"):
+                    return bytes(body)
+        except PiddError:
+            # The error's traceback keeps this frame for as long as the refusal takes to send.
+            body.clear()
+            self._capacity.release(self)
+            raise
+
+    def _hold_body(self, size: int, declared: int = 0) -> None:
+        if max(size, declared) > self._capacity.max_body:
+            raise _too_large(self._capacity.max_body)
+        self._capacity.bodies.hold(self, size, declared)
+
+    def count_as_waiter(self) -> None:
+        """Call it before starting a stream or a wait with no time limit. Raises if there is no room for one."""
+        self._capacity.add_waiter(self)
 
     def query(self, name: str) -> str | None:
         values = parse_qs(self.scope["query_string"].decode("latin-1"), keep_blank_values=True).get(name, [])
@@ -101,7 +119,7 @@ class Call:
     def number(self, name: str) -> int | None:
         return whole_number(name, self.query(name))
 
-    async def unless_hung_up(self, work: Awaitable[T]) -> T:
+    async def unless_hung_up(self, work: Awaitable[T], watch_after_s: float = _WATCH_AFTER_S) -> T:
         """Wait for something that may take days, but no longer than the client does."""
         loop, waiter = asyncio.get_running_loop(), asyncio.current_task()
         watchers: list[asyncio.Task[None]] = []
@@ -112,7 +130,7 @@ class Call:
                 pass
             waiter.cancel()
 
-        timer = loop.call_later(_WATCH_AFTER_S, lambda: watchers.append(loop.create_task(watch())))
+        timer = loop.call_later(watch_after_s, lambda: watchers.append(loop.create_task(watch())))
         try:
             return await work
         except asyncio.CancelledError:
@@ -128,13 +146,40 @@ class Call:
         data = (encode(body) + "\n").encode()
         self.started = True
         headers = [_JSON, (b"content-length", b"%d" % len(data)), *self.reply_headers]
-        if self.direct_writer and self.direct_writer.reply(status, headers, data):
+        if self.direct_writer and _CLOSE not in self.reply_headers and self.direct_writer.reply(status, headers, data):
             return
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
         await self._send({"type": "http.response.body", "body": data})
 
+    async def stream(self, headers: Headers, chunks: AsyncGenerator[bytes]) -> None:
+        """Send a reply in pieces, until they end or the client hangs up.
+
+        Starlette's response misses a hang-up while the stream is quiet, and sse-starlette's polls twice a second.
+        """
+
+        async def send_chunks() -> None:
+            async for chunk in chunks:
+                await self._send_piece({"type": "http.response.body", "body": chunk, "more_body": True})
+
+        self.started = True
+        async with contextlib.aclosing(chunks):
+            await self._send_piece(
+                {"type": "http.response.start", "status": 200, "headers": headers + self.reply_headers}
+            )
+            if self.scope["method"] != "HEAD":
+                await self.unless_hung_up(send_chunks(), watch_after_s=0)
+        await self._send_piece({"type": "http.response.body", "body": b""})
+
+    async def _send_piece(self, message: Message) -> None:
+        try:
+            await self._send(message)
+        except OSError:  # How servers of ASGI 2.4 report a closed connection.
+            raise HungUp from None
+
     async def refuse(self, error: PiddError) -> None:
         self.reply_headers += error_headers(error)
+        if isinstance(error, TooManyWaitersError):
+            self.reply_headers.append(_CLOSE)  # Its descriptor is what we are short of.
         await self.reply(error.body(), error.http_status)
 
     async def respond(self, response: Any) -> None:

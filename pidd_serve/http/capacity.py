@@ -16,7 +16,7 @@ class MemoryBudget:
     """
 
     def __init__(self, limit: int, contents: str) -> None:
-        self._limit, self._contents = limit, contents
+        self.limit, self._contents = limit, contents
         self._shares: dict[object, int] = {}
         self._used = 0
 
@@ -25,14 +25,17 @@ class MemoryBudget:
         needed = max(size, expected)
         if needed <= SMALL_REQUEST_BYTES:
             return self.release(holder)
-        held = self._shares.get(holder, 0)
-        if needed > held and self._used - held + 2 * needed > self._limit:
+        held = self.held_by(holder)
+        if needed > held and self._used - held + 2 * needed > self.limit:
             raise OverloadedError(
-                f"{self._contents} share {self._limit // MIB} MiB of memory, and too little of it is free for this "
+                f"{self._contents} share {self.limit // MIB} MiB of memory, and too little of it is free for this "
                 "request. Send it again in a moment."
             )
         self._shares[holder] = size
         self._used += size - held
+
+    def held_by(self, holder: object) -> int:
+        return self._shares.get(holder, 0)
 
     def release(self, holder: object) -> None:
         self._used -= self._shares.pop(holder, 0)
@@ -44,20 +47,28 @@ class Capacity:
     def __init__(self, max_body: int) -> None:
         self.max_body = max_body
         self.bodies = MemoryBudget(max(MIN_ALL_BODIES_BYTES, 4 * int(max_body)), "The bodies of all open requests")
-        self._waiters: set[object] = set()
+        self._waiters: dict[object, int] = {}  # With the size of each one's body.
+        self._waiting_bytes = 0
 
     def add_waiter(self, call: object) -> None:
-        """Count a call that may stay open for days. Raises if short requests would be left too few connections."""
-        if call not in self._waiters and len(self._waiters) >= (most := _less_reserve(max_connections())):
+        """Count a call that may stay open for days. Waiters must leave room for the answer that they wait for."""
+        if len(self._waiters) >= (most := _less_reserve(max_connections())):
             raise TooManyWaitersError(
                 f"{most:,} streams and waiting requests are open, which is all that the limit on open files allows. "
                 "Try again later, submit without wait, or raise that limit (ulimit -n)."
             )
-        self._waiters.add(call)
+        size, most_bytes = self.bodies.held_by(call), self.bodies.limit // 2
+        if self._waiting_bytes + size > most_bytes:
+            raise TooManyWaitersError(
+                f"The bodies of waiting requests may take {most_bytes // MIB} MiB together, and this one does not "
+                "fit. Try again later, or submit without wait."
+            )
+        self._waiters[call] = size
+        self._waiting_bytes += size
 
     def release(self, call: object) -> None:
         self.bodies.release(call)
-        self._waiters.discard(call)
+        self._waiting_bytes -= self._waiters.pop(call, 0)
 
 
 def max_connections() -> int:

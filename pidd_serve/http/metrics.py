@@ -8,7 +8,7 @@ from typing import Final
 
 from starlette.responses import Response
 
-from pidd_serve.http.call import Call
+from pidd_serve.http.door_call import DoorCall
 from pidd_serve.protocol.states import END_STATES, OPEN_STATES
 from pidd_serve.store.counters import Histogram
 from pidd_serve.store.reads import Reads
@@ -21,7 +21,7 @@ _STATES: Final = (*sorted(OPEN_STATES), *END_STATES)
 _LANES: Final = ("server_restart", "transient_failure")
 
 
-async def serve(call: Call) -> None:
+async def serve(call: DoorCall) -> None:
     status, context = await call.instance.status(), call.instance.context
     counters = context.store.counters
     about = _labels(run=status["run"], harness=status["harness"], version=__version__)

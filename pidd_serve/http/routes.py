@@ -9,11 +9,11 @@ from typing import Final, NamedTuple, TypeAlias, cast
 
 from pidd_serve.access.grants import Scope
 from pidd_serve.errors import BadRequestError
-from pidd_serve.http.call import Call
+from pidd_serve.http.door_call import DoorCall
 from pidd_serve.protocol import wire
 from pidd_serve.protocol.records import RequestRecord, Submit
 
-Handler: TypeAlias = Callable[[Call], Awaitable[None]]
+Handler: TypeAlias = Callable[[DoorCall], Awaitable[None]]
 
 
 class Route(NamedTuple):
@@ -24,7 +24,7 @@ class Route(NamedTuple):
     activity: bool = True  # It restarts the idle time.
 
 
-async def submit(call: Call) -> None:
+async def submit(call: DoorCall) -> None:
     body = cast(Submit, wire.SUBMIT.parse(await call.body()))
     if not call.instance.serving:
         await call.instance.ready(new_work=True)
@@ -32,30 +32,32 @@ async def submit(call: Call) -> None:
     await call.reply(reply, 202 if reply["status"] == "ADMITTED" else 200)
 
 
-def submitted(call: Call, body: Submit) -> Awaitable[RequestRecord]:
+def submitted(call: DoorCall, body: Submit) -> Awaitable[RequestRecord]:
     """Submit a checked body. A wait for the turn's end lasts no longer than the client does."""
-    work = call.instance.submit(body, call.grant.subject)
-    return call.unless_hung_up(work) if body.get("wait") else work
+    if not body.get("wait"):
+        return call.instance.submit(body, call.grant.subject)
+    call.count_as_waiter()
+    return call.unless_hung_up(call.instance.submit(body, call.grant.subject))
 
 
-async def abort(call: Call) -> None:
+async def abort(call: DoorCall) -> None:
     await call.reply(await call.instance.abort(wire.ABORT.parse(await call.body()).get("requestId")))
 
 
-async def answer(call: Call) -> None:
+async def answer(call: DoorCall) -> None:
     body = wire.ANSWER.parse(await call.body())
     await call.reply(await call.instance.answer(body["id"], body["answer"], call.grant.subject))
 
 
-async def resume(call: Call) -> None:
+async def resume(call: DoorCall) -> None:
     await call.reply(await call.instance.resume(wire.RESUME.parse(await call.body())["requestId"]))
 
 
-async def status(call: Call) -> None:
+async def status(call: DoorCall) -> None:
     await call.reply(await call.instance.status())
 
 
-async def request(call: Call) -> None:
+async def request(call: DoorCall) -> None:
     # An id has no spaces, so a space can only be a "+" that was typed without escaping.
     request_id = (call.query("id") or "").replace(" ", "+")
     if not wire.REQUEST_ID.accepts(request_id):

@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Any, Final, cast
 
-from sse_starlette import EventSourceResponse
 from starlette.responses import StreamingResponse
 
 from pidd_serve.door.feed import Frame, Reader
 from pidd_serve.door.instance import Instance
 from pidd_serve.door.views import Snapshot
 from pidd_serve.errors import BadRequestError, FencedError, ReleasedError
-from pidd_serve.http.call import Call, whole_number
+from pidd_serve.http.call import whole_number
+from pidd_serve.http.door_call import DoorCall
 from pidd_serve.limits import CHUNK_BYTES, DEFAULT_PAGE_ENTRIES, PING_INTERVAL_S
 from pidd_serve.protocol.codec import encode
 
 PING: Final = b": ping\n\n"
-_HOST_SHUTDOWN_GRACE_S: Final = 1.0
+_EVENT_HEADERS: Final = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-store"),
+    (b"x-accel-buffering", b"no"),
+    (b"connection", b"close"),  # A reader that is cut off must not keep its descriptor.
+]
 
 
-async def entries(call: Call) -> None:
+async def entries(call: DoorCall) -> None:
     after, before, limit = call.number("after"), call.number("before"), call.number("limit")
     if limit == 0:
         raise BadRequestError("limit must be 1 or more.")
@@ -37,29 +42,22 @@ async def entries(call: Call) -> None:
     await call.respond(StreamingResponse(_prefixed(await anext(chunks), chunks), media_type="application/json"))
 
 
-async def events(call: Call) -> None:
+async def events(call: DoorCall) -> None:
     tail, after = call.number("tail"), call.number("after")
     if tail is not None and after is not None:
         raise BadRequestError("Give tail or after, not both.")
     with_ids = tail is not None or after is not None
     if with_ids and (last_seen := call.headers.get(b"last-event-id")):
         after = whole_number("Last-Event-ID", last_seen.decode("latin-1"))
+    call.count_as_waiter()
     snapshot = await call.instance.snapshot(tail, after)
     await send_events(call, snapshot.reader, _event_stream(call, snapshot, _Form(with_ids)))
 
 
-async def send_events(call: Call, reader: Reader, chunks: AsyncIterator[bytes]) -> None:
+async def send_events(call: DoorCall, reader: Reader, chunks: AsyncGenerator[bytes]) -> None:
     """Answer with server-sent events that come from a reader, and take it off the feed afterwards."""
-    response = EventSourceResponse(
-        chunks,
-        sep="\n",
-        ping=0,  # Its pings could land inside a frame that takes several writes, so `frames` sends ours.
-        shutdown_event=cast(Any, _HostShutdown(reader)),
-        shutdown_grace_period=_HOST_SHUTDOWN_GRACE_S,
-    )
-    response.headers["connection"] = "close"  # A reader that is cut off must not keep its descriptor.
     try:
-        await call.respond(response)
+        await call.stream(_EVENT_HEADERS, chunks)
     finally:
         reader.finish("closed")
 
@@ -71,10 +69,10 @@ async def frames(reader: Reader) -> AsyncIterator[list[Frame]]:
 
     def tick() -> None:
         nonlocal timer
-        timer = loop.call_later(PING_INTERVAL_S, tick)
+        timer = loop.call_at(_next_ping_at(loop.time()), tick)
         reader.nudge()
 
-    timer = loop.call_later(PING_INTERVAL_S, tick)
+    timer = loop.call_at(_next_ping_at(loop.time()), tick)
     try:
         while True:
             await reader.wait()
@@ -89,14 +87,10 @@ async def frames(reader: Reader) -> AsyncIterator[list[Frame]]:
         timer.cancel()
 
 
-class _HostShutdown:
-    """sse-starlette sets this when the server that the door is mounted in begins to shut down."""
-
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
-
-    def set(self) -> None:
-        self._reader.finish("parking")
+def _next_ping_at(now: float) -> float:
+    """Pings are rounded to a grid, so that any number of streams wake the process a few times in each interval."""
+    grid_s = PING_INTERVAL_S / 5
+    return round((now + PING_INTERVAL_S) / grid_s) * grid_s
 
 
 @dataclass(frozen=True)
@@ -116,7 +110,7 @@ class _Form:
         return self.framing(b"%s%s\n\n" % (self.head(b"events", frame.last_id), frame.events))
 
 
-async def _event_stream(call: Call, snapshot: Snapshot, form: _Form) -> AsyncIterator[bytes]:
+async def _event_stream(call: DoorCall, snapshot: Snapshot, form: _Form) -> AsyncGenerator[bytes]:
     if direct := call.direct_writer and call.direct_writer.stream():
         framing, transport = direct
         snapshot.reader.shortcut = _Form(form.with_ids, framing), transport

@@ -40,7 +40,7 @@ async def park_when_due(http: DoorApp, server: Server, idle_s: float | None, thr
             # No park can follow a change sooner, and a busy run is spared a look at each commit.
             await asyncio.sleep(max(min(follow_up_s / 2, time_left_s()), 0))
             continue
-        server.call_last()
+        server.prepare_to_leave()
         server.accept_waiting()
         # Nothing can slip in between this look and the stop, since neither gives up the event loop.
         if not server.engaged():
@@ -48,4 +48,4 @@ async def park_when_due(http: DoorApp, server: Server, idle_s: float | None, thr
             server.stop_accepting()
             instance.stop("park")
         else:
-            await asyncio.sleep(0.1)
+            await server.until_disengaged()

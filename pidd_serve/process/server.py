@@ -56,8 +56,8 @@ class Server:
         self._tasks = Tasks()
         self._accepting, self._closing = True, False
         self._warned_at = -_WARNING_INTERVAL_S
-        self._last_call: asyncio.TimerHandle | None = None
-        self._waits_for_silent = False  # The last call is running.
+        self._last_grace: asyncio.TimerHandle | None = None
+        self._waits_for_silent = False  # The last grace period is running.
         self._disengaged = asyncio.Event()
         listener.socket.setblocking(False)
         self._watch_listener()
@@ -84,7 +84,7 @@ class Server:
         """On a socket that a host holds too, later connections queue for the next instance."""
         if self._accepting:
             self._accepting = False
-            self._start_last_call()
+            self._start_last_grace()
             self._loop.remove_reader(self._listener.socket.fileno())
             self._listener.close()  # If the host has died, its successor needs the address.
 
@@ -127,17 +127,17 @@ class Server:
             self._disengaged.clear()
             await self._disengaged.wait()
 
-    def call_last(self) -> None:
-        """We mean to leave. On a host's socket, connections that have sent nothing yet get one more grace period."""
-        if self._last_call is None:
-            self._start_last_call()
+    def prepare_to_leave(self) -> None:
+        """On a host's socket, connections that have sent nothing yet get one more grace period."""
+        if self._last_grace is None:
+            self._start_last_grace()
 
     def stay(self) -> None:
-        """Take `call_last` back, so that the next one gives a new grace period."""
-        if self._last_call and self._accepting:
-            self._last_call.cancel()
-            self._last_call = None
-            self._end_last_call()
+        """Take `prepare_to_leave` back, so that the next one gives a new grace period."""
+        if self._last_grace and self._accepting:
+            self._last_grace.cancel()
+            self._last_grace = None
+            self._end_last_grace()
 
     def close_idle(self) -> None:
         for connection in list(self._connections):
@@ -154,19 +154,19 @@ class Server:
                 await self.until_disengaged()
         for connection in list(self._connections):
             connection.transport.abort()
-        if self._last_call:
-            self._last_call.cancel()
+        if self._last_grace:
+            self._last_grace.cancel()
         self._tasks.cancel()
         await finish_within(_LAST_READ_S, self._state.tasks)
 
-    def _start_last_call(self) -> None:
-        if self._last_call:
-            self._last_call.cancel()
+    def _start_last_grace(self) -> None:
+        if self._last_grace:
+            self._last_grace.cancel()
         if self.inherited:
             self._waits_for_silent = True
-            self._last_call = self._loop.call_later(FIRST_BYTE_GRACE_S, self._end_last_call)
+            self._last_grace = self._loop.call_later(FIRST_BYTE_GRACE_S, self._end_last_grace)
 
-    def _end_last_call(self) -> None:
+    def _end_last_grace(self) -> None:
         self._waits_for_silent = False
         if self._closing:
             self.close_idle()

@@ -128,6 +128,6 @@ def test_a_wake_that_answers_a_turn_imports_no_library_that_it_does_not_use(runs
     libraries = {name.partition(".")[0] for name in modules}
     assert libraries >= {"uvicorn", "aiosqlite"}
     assert libraries.isdisjoint(
-        {"acp", "anyio", "httpx", "mcp", "pydantic", "pydantic_ai", "sse_starlette", "starlette"}
+        {"acp", "anyio", "httpx", "mcp", "pydantic", "pydantic_ai", "httpx_sse", "starlette"}
     )
     assert not [name for name in modules if re.match(r"pidd_serve\.(client|harnesses\.|http\.(agui|console))", name)]

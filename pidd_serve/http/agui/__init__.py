@@ -13,7 +13,7 @@ from pidd_serve.door.views import Snapshot
 from pidd_serve.errors import ConflictError, NotFoundError, PiddError, UnavailableError
 from pidd_serve.http.agui import inputs
 from pidd_serve.http.agui.translate import MAX_EVENT_CHARS, Translator, interrupt_for
-from pidd_serve.http.call import Call
+from pidd_serve.http.door_call import DoorCall
 from pidd_serve.http.routes import submitted
 from pidd_serve.http.streams import PING, frames, send_events
 from pidd_serve.protocol.codec import canonical, decode, encode
@@ -26,7 +26,7 @@ from pidd_serve.store.rows import Ask
 from pidd_serve.util.tasks import caught
 
 
-async def serve(call: Call) -> None:
+async def serve(call: DoorCall) -> None:
     instance, given = call.instance, inputs.parse(await call.body())
     if given.background:
         empty_run = _sse([_started(given), {"type": "RUN_FINISHED", **given.names}])
@@ -36,6 +36,7 @@ async def serve(call: Call) -> None:
     try:
         asks = await instance.view(lambda reads: [reads.ask(each["interruptId"]) for each in given.resume])
         notices = [await _resolve(instance, ask, each) for ask, each in zip(asks, given.resume, strict=True)]
+        call.count_as_waiter()  # After the answers, which must get in even when the door is full.
         submit = given.submit or await instance.view(lambda reads: _input_of(reads, asks))
         await submitted(call, submit)
         reply = _Reply(instance, snapshot, given, submit)
@@ -83,7 +84,7 @@ class _Reply:
         self._shown_upto = 0  # The newest of the turn's entries that has been translated.
         self._last: Json = {}
 
-    async def chunks(self, notices: list[Json]) -> AsyncIterator[bytes]:
+    async def chunks(self, notices: list[Json]) -> AsyncGenerator[bytes]:
         yield _sse([_started(self._given), *notices])
         try:
             async with contextlib.aclosing(self._follow()) as pauses:

@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 from urllib.parse import quote
 
 from pidd_serve.http.agui.inputs import run_input_schema
-from pidd_serve.http.call import Call
+from pidd_serve.http.door_call import DoorCall
 from pidd_serve.http.openapi.schemas import REPLIES, STRING, ref
 from pidd_serve.http.routes import ROUTES, Route
 from pidd_serve.limits import DEFAULT_PAGE_ENTRIES
@@ -43,11 +43,12 @@ _EVENTS: Final = {"text/event-stream": {"schema": _EVENT}}
 _ANY_REFUSALS: Final = {
     400: "BAD_REQUEST: the message names what is wrong.",
     403: "FORBIDDEN: the Origin or the Host is not allowed.",
+    408: "REQUEST_TIMEOUT. Send the same request again.",
     431: "HEADERS_TOO_LARGE.",
 }
 _GUARDED_REFUSALS: Final = {
     401: "UNAUTHORIZED: the token is missing or wrong.",
-    503: "OPENING, PARKING, RELEASED or UNAVAILABLE. Send the same request again, after Retry-After.",
+    503: "OPENING, PARKING, RELEASED, UNAVAILABLE, OVERLOADED or TOO_MANY_WAITERS. Send it again after Retry-After.",
 }
 _SUBMIT_REFUSALS: Final = {
     409: "BUSY or WAITING: the input was not taken, and its id is free.",
@@ -132,7 +133,7 @@ _OPERATIONS: Final = {
 }
 
 
-async def serve(call: Call) -> None:
+async def serve(call: DoorCall) -> None:
     # A door that runs commands has a token without the option, so without it the token is only optional.
     security: list[Json] = [{"token": []}] if call.instance.options.token_file else [{}, {"token": []}]
     await call.reply(
