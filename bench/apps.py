@@ -33,9 +33,9 @@ async def obey(t):
         await asyncio.Event().wait()
     started = time.perf_counter()
     for n in range(int(count or 0)):
-        if verb == "deltas":
+        if verb in ("deltas", "paced"):
             t.stream("ten bytes ")
-            await asyncio.sleep(0)
+            await asyncio.sleep(0.002 if verb == "paced" else 0)  # Paced, each is a frame of its own, as a model's is.
         else:
             await (t.effect if verb == "effects" else t.step)(f"n{n}", one)
     seconds = time.perf_counter() - started
