@@ -16,8 +16,21 @@ MIN_SECRET_CHARS: Final = 16
 _HARMLESS_CHARS: Final = 2
 PAUSE_S: Final = 0.5
 
-_SECRET_NAME: Final = re.compile(r"((^|_|API)KEY|TOKEN|SECRET|PASSWORD|PASSWD)(_|$)", re.IGNORECASE)
-_NAMES_A_PLACE: Final = re.compile(r"_(FILE|PATH|DIR|URL|URI|ENDPOINT|NAME)$", re.IGNORECASE)
+# These read a variable's name, in capitals. A secret's word may be followed by others, as in OPENAI_API_KEY_2.
+_SECRET_WORD: Final = re.compile(r"((^|_|API)KEY|TOKEN|SECRET|PASSWORD|PASSWD)(_|$)")
+_SURELY_SECRET: Final = re.compile(
+    r"(KEY|TOKEN)(_\d+)?$|SECRET|PASSWORD|PASSWD"
+    r"|(API|ACCESS|AUTH|BEARER|PRIVATE|SIGNING|ENCRYPTION|MASTER|ADMIN|LICENSE|SESSION|REFRESH)_?(KEY|TOKEN)"
+)
+_NO_SECRET: Final = re.compile(
+    # It says something about a secret, such as where it is kept.
+    r"_(FILE|PATH|DIR|URL|URI|ENDPOINT|NAME|NAMESPACE|REGION|ARN|ALIAS|PREFIX|SUFFIX|PATTERN|FORMAT|TEMPLATE|TYPE"
+    r"|ALGORITHM|ISSUER|AUDIENCE|SCOPES?|POLICY|FIELD|COLUMN)$"
+    # It is another kind of key.
+    r"|(^|_)(CACHE|SORT|PARTITION|SHARD|FOREIGN|IDEMPOTENCY|OBJECT|PUBLIC|PUBLISHABLE)_KEY$"
+)
+# Such as myapp-production or eu-west-1. No generated key looks like that.
+_PLAIN_WORDS: Final = re.compile(r"([A-Z]?[a-z]{1,15}\d{0,2}|\d{1,4})([-_.:/ ]([A-Z]?[a-z]{1,15}\d{0,2}|\d{1,4}))+")
 # Ours, and those that systemd.exec(5) says are set for a service to learn of its manager.
 _OUR_VARIABLE: Final = re.compile(
     r"(PIDD|SYSTEMD|MEMORY_PRESSURE)_.*|LISTEN_(PID|PIDFDID|FDS|FDNAMES)|WATCHDOG_(PID|USEC)|(MAIN|MANAGER)PID(FDID)?"
@@ -37,7 +50,7 @@ class Secrets:
 
     def __init__(self, *others: str, tokens: Iterable[str] = ()) -> None:
         self._others, self._tokens = others, tuple(tokens)
-        keys = [value for name, value in os.environ.items() if _is_key(name, value)]
+        keys = [value for name, value in os.environ.items() if is_secret(name, value)]
         values = {value.strip() for value in (*keys, *self._tokens, *others)}
         # The longest first, since one secret may begin with another.
         self._values = sorted((value for value in values if len(value) >= MIN_SECRET_CHARS), key=len, reverse=True)
@@ -57,7 +70,7 @@ class Secrets:
     def hide_from_children(self) -> None:
         """Close our /proc entry to children. Root's can still open it, so keys and tokens are blanked there too."""
         system.hide_from_children()
-        system.blank_in_proc(lambda name, value: _is_key(name, value) or self._holds_token(value))
+        system.blank_in_proc(lambda name, value: is_secret(name, value) or self._holds_token(value))
 
     def _without_tokens(self, names: Iterable[str]) -> dict[str, str]:
         return {name: os.environ[name] for name in names if not self._holds_token(os.environ[name])}
@@ -72,6 +85,14 @@ class Secrets:
         if isinstance(value, dict):
             return {self.mask(key): self.mask(each) for key, each in value.items()}
         return [self.mask(each) for each in value] if isinstance(value, list | tuple) else value
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """Where the secrets are that `mask` would replace."""
+        return [found.span() for found in self._pattern.finditer(text)]
+
+    def behind_masks(self, text: str) -> list[str]:
+        """What each mask in `mask(text)` stands for: a secret, or itself if the text already held it."""
+        return re.findall(f"{self._pattern.pattern}|{re.escape(MASK)}", text)
 
     def stream(self) -> MaskedStream:
         return MaskedStream(self)
@@ -135,8 +156,12 @@ class MaskedStream:
         return masked
 
 
-def _is_key(name: str, value: str) -> bool:
-    return bool(_SECRET_NAME.search(name)) and not _NAMES_A_PLACE.search(name) and not _is_path(value)
+def is_secret(name: str, value: str) -> bool:
+    """Whether a variable holds a secret. Where its name leaves a doubt, as TOKEN_STORE does, its value decides."""
+    name = name.upper()
+    if not _SECRET_WORD.search(name) or _NO_SECRET.search(name) or _is_path(value):
+        return False
+    return bool(_SURELY_SECRET.search(name)) or not _PLAIN_WORDS.fullmatch(value.strip())
 
 
 def _is_path(value: str) -> bool:

@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from pidd_serve import serve_run
-from pidd_serve.access.secrets import _is_key
+from pidd_serve.access.secrets import is_secret
 from pidd_serve.protocol.wire import text_of
 from tests.support import HANG_S, Client, until
 
@@ -19,7 +19,7 @@ KEY = "sk-test-0123456789abcdefghijklmn"
 @pytest.fixture(autouse=True)
 def no_outside_secrets(monkeypatch):
     """The machine's keys would decide which of a text's last letters are held back."""
-    for name in [name for name, value in os.environ.items() if _is_key(name, value)]:
+    for name in [name for name, value in os.environ.items() if is_secret(name, value)]:
         monkeypatch.delenv(name)
 
 

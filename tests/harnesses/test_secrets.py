@@ -55,6 +55,14 @@ def test_json_is_masked_throughout():
         ("VAULT_TOKEN_FILE", "secrets/vault-token.txt", False),
         ("SSH_KEY", __file__, False),
         ("TOKENIZERS_CACHE", KEY, False),
+        ("CACHE_KEY_PREFIX", "myapp-production", False),
+        ("TOKEN_ISSUER", "https://login.example.com", False),
+        ("STRIPE_PUBLISHABLE_KEY", KEY, False),
+        ("KEY_VAULT_GROUP", "myapp-production-eu1", False),
+        ("TOKEN_FOR_CI", KEY, True),
+        ("API_KEY_BACKEND", "correct-horse-battery", True),
+        ("DB_PASSWORD_PROD", "correct-horse-battery", True),
+        ("DEPLOY_KEY_2", "correct-horse-battery", True),
     ],
 )
 def test_a_variable_is_known_for_a_key_by_its_name(monkeypatch, name, value, masked):
