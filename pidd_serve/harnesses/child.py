@@ -51,6 +51,7 @@ _NO_TERMINAL: Final = {
     "GIT_TERMINAL_PROMPT": "0",
     "EDITOR": "false",
     "VISUAL": "false",
+    "VIMINIT": "autocmd SafeState * cquit",  # vi, when it is run by name, exits once it would wait for a key.
 }
 
 

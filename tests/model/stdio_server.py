@@ -1,13 +1,20 @@
-"""A small MCP server that misbehaves on request."""
+"""A small MCP server that misbehaves on request.
+
+Its arguments choose how: `modern`, `same-cursor`, `endless-cursor`, `bad-page`, `lists-once` or `no-tools`. The file
+that the variable MORE_TOOLS names has more tools to list.
+"""
 
 import json
 import os
 import sys
 import time
+from pathlib import Path
 
-NAMES = ["where", "die", "hang", "huge", "ls", "odd.name", "grow"]
+NAMES = ["where", "die", "hang", "huge", "ls", "odd.name", "grow", "raw", "about"]
 # It has no handshake, and its results say what type they are.
-MODERN = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"} if "modern" in sys.argv else {}
+MODERN = {"resultType": "complete", "ttlMs": 3_600_000, "cacheScope": "private"} if "modern" in sys.argv else {}
+MORE = json.loads(Path(os.environ["MORE_TOOLS"]).read_text()) if "MORE_TOOLS" in os.environ else []
+seen = {"lists": 0, "subscription": None}
 
 
 def send(**message):
@@ -24,10 +31,31 @@ def use(name, arguments):
         time.sleep(600)
     if name == "grow":
         NAMES.append("grown")
-        send(method="notifications/tools/list_changed")
+        if not MODERN or seen["subscription"]:
+            send(method="notifications/tools/list_changed", params=seen["subscription"] or {})
+    if name == "about":
+        return json.dumps({"argv": sys.argv[1:], "env": dict(os.environ), "lists": seen["lists"]})
+    if name not in NAMES:
+        return json.dumps(arguments)
     return {"where": os.getcwd(), "huge": "x" * 33 * 2**20}.get(name) or f"{name} {arguments.get('say')}\ud83d"
 
 
+def page(cursor):
+    seen["lists"] += 1
+    tools = [{"name": name, "inputSchema": {"type": "object"}} for name in NAMES]
+    if "same-cursor" in sys.argv or "endless-cursor" in sys.argv:
+        return {"result": {"tools": tools, "nextCursor": "1" if "same-cursor" in sys.argv else str(seen["lists"])}}
+    if "no-tools" in sys.argv or ("lists-once" in sys.argv and "grown" in NAMES):
+        return {"error": {"code": -32601, "message": "Method not found"}}
+    if cursor and "bad-page" in sys.argv:
+        return {"result": {"tools": "none"}}
+    return {"result": {"tools": tools[2:] + MORE} if cursor else {"tools": tools[:2], "nextCursor": "2"}}
+
+
+ABOUT = {
+    "capabilities": {} if "no-tools" in sys.argv else {"tools": {"listChanged": True}},
+    "instructions": "Be brief.",
+}
 print("A banner, which is no message.", flush=True)
 for line in sys.stdin:
     request = json.loads(line)
@@ -35,15 +63,18 @@ for line in sys.stdin:
     if method == "server/discover":
         if not MODERN:
             sys.exit("expected initialize")
-        send(id=request["id"], result={"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}})
+        send(id=request["id"], result={"supportedVersions": ["2026-07-28"], **ABOUT})
     elif method == "initialize" and not MODERN:
-        about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "small", "version": "1"}}
-        send(id=request["id"], result={"protocolVersion": params["protocolVersion"], **about})
+        info = {"name": "small", "version": "1"}
+        send(id=request["id"], result={"protocolVersion": params["protocolVersion"], "serverInfo": info, **ABOUT})
+    elif method == "subscriptions/listen":
+        seen["subscription"] = {"_meta": {"io.modelcontextprotocol/subscriptionId": request["id"]}}
+        agreed = {"notifications": params["notifications"], **seen["subscription"]}
+        send(method="notifications/subscriptions/acknowledged", params=agreed)
     elif method == "tools/list":
-        names, more = (NAMES[2:], {}) if params.get("cursor") else (NAMES[:2], {"nextCursor": "2"})
-        send(
-            id=request["id"], result={"tools": [{"name": n, "inputSchema": {"type": "object"}} for n in names], **more}
-        )
+        send(id=request["id"], **page(params.get("cursor")))
+    elif method == "tools/call" and params["name"] == "raw":
+        print(params["arguments"]["reply"].replace("ID", str(request["id"])), flush=True)
     elif method == "tools/call":
         send(id=request["id"], result={"content": [{"type": "text", "text": use(params["name"], params["arguments"])}]})
     elif "id" in request:

@@ -6,6 +6,7 @@ import pytest
 
 from tests.model.given import ANTHROPIC, KEY, bash, pid_in
 from tests.support import is_alive
+from tests.support.tools import need
 
 pytestmark = pytest.mark.real
 
@@ -17,7 +18,7 @@ def test_a_command_runs_in_work_with_a_clean_environment_and_masked_output(serve
     assert door.result(bash("echo no; exit 3")) == (True, "no\n\n[The command exited with code 3.]")
     names = {line.partition("=")[0] for line in door.result(bash("env"))[1].splitlines()}
     others = {name for name in names if not name.startswith("CHILD_MARK_")} - {"PWD", "SHLVL", "_"}
-    others -= {"EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "GIT_TERMINAL_PROMPT", "TAR_OPTIONS"}
+    others -= {"EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "GIT_TERMINAL_PROMPT", "TAR_OPTIONS", "VIMINIT"}
     assert {"PATH", "HOME", "TMPDIR", "WANTED"} <= others <= {"PATH", "HOME", "LANG", "TMPDIR", "WANTED"}
     (runs.dir / "work/key").write_text(KEY)
     (runs.dir / "work/token").write_text((runs.dir / "token").read_text())
@@ -42,6 +43,25 @@ def test_output_time_and_descendants_are_bounded(serve, runs):
     assert not failed and not is_alive(pid_in(runs.dir / "work/left"))
     failed, output = door.result(bash("sleep 600", timeout=1))
     assert failed and "time limit of 1 s" in output
+
+
+def test_output_that_passes_through_another_process_is_whole(serve):
+    door = serve(tools=["bash"], approve="never")
+    for command in ["exec > >(tee log); echo hello"] * 5 + ["exec 2> >(sleep 0.1; cat); echo hello >&2"]:
+        assert door.result(bash(command)) == (False, "hello\n")
+
+
+def test_no_command_waits_for_a_terminal(serve):
+    need("git")
+    door = serve(tools=["bash"], approve="never")
+    settings = "git config user.name a; git config user.email a@example.com; git config core.editor 'sleep 600; :'"
+    failed, output = door.result(bash(f"git init -q .; {settings}; git commit --allow-empty"))
+    assert failed and "empty commit message" in output
+    amend = "git commit -q --allow-empty -m kept; git commit -q --amend --allow-empty; git log --format=%s"
+    assert door.result(bash(amend)) == (False, "kept\n")
+    for command in ("read line", "read line </dev/tty", "$EDITOR file", "vim file"):
+        failed, output = door.result(bash(command, timeout=60))
+        assert failed and "exited with code" in output
 
 
 def test_an_abort_kills_the_command_and_the_next_turn_is_valid(serve, provider, runs):

@@ -1,4 +1,4 @@
-"""A model with tools. Only `provider`, `convert`, `functions` and `mcp_client` import the SDKs, on first use."""
+"""A model with tools. The modules that import an SDK are loaded on first use."""
 
 from pidd_serve.harnesses.model.agent import ModelAgent
 from pidd_serve.harnesses.model.user_tool import Tool

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from pidd_serve.errors import UsageError
@@ -12,6 +13,7 @@ from pidd_serve.harnesses.commands import need_extra
 from pidd_serve.harnesses.model.catalog import choices
 from pidd_serve.harnesses.model.limits import DEFAULT_MAX_STEPS, DEFAULT_SILENCE_S
 from pidd_serve.harnesses.model.loop import Answer, Loop, Setup
+from pidd_serve.harnesses.model.mcp_config import server_configs
 from pidd_serve.harnesses.model.models import Models
 from pidd_serve.harnesses.model.sub_agent import SubAgentTurn
 from pidd_serve.harnesses.model.toolbox import Toolbox
@@ -45,6 +47,7 @@ class ModelAgent:
         system: str | None = None,
         tools: Sequence[str | Tool | Callable[..., Any]] = (),
         mcp: Sequence[str] = (),
+        mcp_config: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
         env: Sequence[str] = (),
         approve: Literal["always", "never"] | None = None,
         output: Any = None,
@@ -72,7 +75,7 @@ class ModelAgent:
         models.check()
         self._output = _output_for(output)
         offered = [_as_tool(each, always_ask=approve == "always") for each in _listed(tools)]
-        toolbox = Toolbox(offered, _listed(mcp), _listed(env))
+        toolbox = Toolbox(offered, server_configs(_listed(mcp), _listed(mcp_config or ())), _listed(env))
         self.runs_commands, self.child_kinds = toolbox.runs_commands, toolbox.child_kinds
         self._setup = Setup(models, toolbox, (system or "").strip() or None, approve != "never", max_steps)
 

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Sequence
 from typing import Final
 
+from pidd_serve.access.secrets import MASK
 from pidd_serve.errors import UsageError
 from pidd_serve.harnesses.child import Child, unless_stopped
 from pidd_serve.harnesses.model.limits import BASH_TIMEOUT_S, MAX_CALL_S, MAX_OUTPUT_CHARS
@@ -30,7 +31,8 @@ def bash_tool(variables: Sequence[str]) -> ToolSpec:
 
     return built_in(
         "bash",
-        "Run a command in a new shell, in the working directory. Whatever it leaves running is then killed.",
+        "Run a command in a new shell, in the working directory, with no terminal and no input. Whatever it leaves "
+        f"running is then killed. A secret in its output is shown as {MASK}: never write that to a file.",
         "effect",
         run,
         {"command": "The command."},

@@ -29,7 +29,8 @@ def outgoing(prompt: Prompt, model: str, *, ids_may_repeat: bool) -> list[ai.Mod
     sent: list[ai.ModelMessage] = []
     ids: set[str] = set()
     unanswered: list[ai.ToolCallPart] = []
-    parts: list[ai.ModelRequestPart] = [ai.SystemPromptPart(well_formed(prompt.system))] if prompt.system else []
+    system = "\n\n".join(dict.fromkeys(filter(None, [prompt.system, *(tool.instructions for tool in prompt.tools)])))
+    parts: list[ai.ModelRequestPart] = [ai.SystemPromptPart(well_formed(system))] if system else []
     for message in map(well_formed, prompt.messages):
         if message["role"] == "assistant":
             sent += [ai.ModelRequest(parts)] if parts else []

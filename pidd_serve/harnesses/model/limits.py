@@ -49,3 +49,5 @@ BASH_TIMEOUT_S: Final = 120
 MAX_CALL_S: Final = 600
 # A server that is started with npx or uvx may have to download itself first.
 MCP_START_S: Final = 120
+# More pages of tools than any model could be offered. A list that is longer has a cursor that never ends.
+MAX_MCP_PAGES: Final = 200

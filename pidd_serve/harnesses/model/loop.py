@@ -73,7 +73,7 @@ class Loop:
     async def _call_model(self, number: int) -> Json:
         """The reply, and a plan for each call in it."""
         await self._setup.models.budget.check_tokens(self._t.run)
-        tools = await self._setup.toolbox.offered(self._t, self._t.secrets)
+        tools = await self._setup.toolbox.offered(self._t)
         if self._output:
             final = self._output.tool(taken=tools)
             tools = tools | {final.name: final}

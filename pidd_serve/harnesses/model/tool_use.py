@@ -18,7 +18,7 @@ class ToolUse:
     """A call's `key` is the number of its reply and its own number there, such as "2.1"."""
 
     def __init__(self, t: Turn, toolbox: Toolbox, *, approve: bool) -> None:
-        self._t, self._toolbox, self._approve, self._secrets = t, toolbox, approve, t.secrets
+        self._t, self._toolbox, self._approve, self._secrets = t, toolbox, approve, toolbox.secrets(t)
 
     async def plan(self, key: str, block: Json, tools: dict[str, ToolSpec], fault: str | None) -> Json:
         """`fault` is why the call could not be read, if it could not."""
@@ -34,7 +34,8 @@ class ToolUse:
         except Exception as error:  # The arguments do not fit, or a validator of the user's is broken.
             log_failure("tool failed", call, error)
             return {"fault": self._secrets.mask(failure_text(error))}
-        return {"verb": tool.verb, "approval": asks or (self._approve and tool.guarded(call))}
+        asks = asks or (self._approve and tool.guarded(call))
+        return {"verb": tool.verb, "approval": asks} | ({"unapproved": True} if self._approve and not asks else {})
 
     async def carry_out(self, key: str, block: Json, plan: Json) -> int:
         """Returns the id of the result's entry."""
@@ -50,7 +51,7 @@ class ToolUse:
         elif plan["verb"] == "output":
             outcome = result(call, "The answer was accepted.")
         else:
-            outcome = await self._perform(call, plan["verb"])
+            outcome = await self._perform(call._replace(unapproved="unapproved" in plan), plan["verb"])
         call.emit("end", isError=outcome["isError"])
         message = {"role": "toolResult", "toolCallId": call.id, "toolName": call.name, **outcome}
         return await t.append_message(f"result-{key}", message)
@@ -87,7 +88,7 @@ class ToolUse:
     async def _call_server(self, call: ToolCall) -> Content:
         """An MCP tool is looked up inside its effect, so that replaying a finished call starts no server."""
         try:
-            tool = (await self._toolbox.offered(self._t, self._secrets)).get(call.name)
+            tool = (await self._toolbox.offered(self._t)).get(call.name)
         except TurnFailed as failure:
             raise ToolError(f"Nothing was run. {failure.message}") from None
         if tool is None or tool.run is None:

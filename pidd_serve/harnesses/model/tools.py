@@ -21,6 +21,7 @@ class ToolCall(NamedTuple):
     arguments: Json
     secrets: Secrets
     scope: str = ""  # The name of its step or effect, and the prefix of the names that its function uses.
+    unapproved: bool = False  # Approvals are on, and none was asked for this call.
 
     def emit(self, phase: Literal["start", "update", "end"], **fields: Any) -> None:
         self.t.emit({"type": f"tool_execution_{phase}", "toolCallId": self.id, "toolName": self.name, **fields})
@@ -60,6 +61,7 @@ class ToolSpec(NamedTuple):
     own: bool = False  # We wrote it, and it counts on `fault_in` for its arguments.
     # A function's own check of a call: it raises `ToolError`, or says whether to ask, whatever `--approve` says.
     review: Callable[[ToolCall], Awaitable[bool]] | None = None
+    instructions: str = ""  # For the system prompt. The tools of one MCP server share theirs.
 
     def fault_in(self, arguments: Json) -> str | None:
         """Why a call cannot be made. It is asked before a person is troubled for an approval."""
