@@ -34,13 +34,17 @@ def said(run, request_id, content):
     return run.submit(request_id, content, wait=True)["answer"]["text"]
 
 
-def test_each_limit_holds_and_no_command_approves_the_next_through_nginx(box):
+@pytest.mark.parametrize("as_root", [False, True])
+def test_each_limit_holds_and_no_command_approves_the_next_through_nginx(box, as_root):
+    if as_root:
+        box.override("[Service]\nUser=root\nCapabilityBoundingSet=~\n")
     run = UnitRun(box, "demo", None, PIDD_EXEC="sh", PIDD_PARK_IDLE="off")
     other = UnitRun(box, "other", None)
     other.call("/status")
     # Markers that the service's own user may use, so that only the sandbox stands in the way.
     outside = "/var/lib/pidd-serve/demo/outside"
     said(run, "plant", f"mkdir {outside}; cd {outside}; touch marker scratch ../private/marker")
+    assert (said(run, "who", "id -u") == "0\n") == as_root
     box.configure("demo", PIDD_EXEC="sh", PIDD_SANDBOX="on", PIDD_PARK_IDLE="off")
     box.run("systemctl", "restart", run.service)
     pid = box.show("demo", "MainPID")
