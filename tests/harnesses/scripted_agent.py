@@ -1,6 +1,9 @@
 """An ACP agent that does what its prompt says. It uses no SDK, so that it checks what is really on the wire.
 
-Usage: python scripted_agent.py STATE_DIR [resume] [load] [images] [v2]      (what to advertise)
+Usage: python scripted_agent.py STATE_DIR [resume] [load] [images] [v2] [NAME=VALUE]...      (what to advertise)
+
+  modes=A,B     it starts in mode A, and offers B too. `options=A,B` lists them as a configuration option instead
+  login=ID      it opens no session until `authenticate` with that method, which takes any SCRIPTED_KEY but `bad`
 
 A prompt is a JSON list of steps, each `[name, *arguments]` for a method of `Script`. Other text is sent back.
 After a note of interruption, the steps up to the first that waits or dies are skipped.
@@ -15,6 +18,7 @@ import time
 from pathlib import Path
 
 STATE, CAN = Path(sys.argv[1]), sys.argv[2:]
+SETTINGS = dict(word.split("=") for word in CAN if "=" in word)
 KINDS = ("allow_always", "allow_once", "reject_always", "reject_once")
 
 
@@ -114,22 +118,40 @@ class Script:
         print("last words", file=sys.stderr, flush=True)
         os.kill(os.getpid(), signal.SIGKILL)
 
+    def fail_as_codex(self, text):
+        self.update("session_info_update", {"_meta": {"codex": {"threadStatus": {"type": "systemError"}}}})
+        self.say(f"{text}\n\n")
+        self.stop("end_turn")
+
     def stop(self, reason, usage=None):
         raise Reply({"result": {"stopReason": reason, "usage": usage}})
 
-    def fail(self, code, message):
-        raise Reply({"error": {"code": code, "message": message}})
+    def fail(self, code, message, data=None):
+        raise Reply({"error": {"code": code, "message": message, "data": data}})
 
 
 def prompt(params):
     script, texts = Script(params["sessionId"]), [block["text"] for block in params["prompt"] if "text" in block]
     steps = json.loads(texts[-1]) if texts[-1].startswith("[") else [["say", f"got: {texts[-1]}"]]
     if "interrupted" in texts[0]:
-        cut = next((index for index, step in enumerate(steps) if step[0] in ("ask", "hang", "die", "fail")), -1)
+        ends = ("ask", "hang", "die", "fail", "fail_as_codex")
+        cut = next((index for index, step in enumerate(steps) if step[0] in ends), -1)
         steps = steps[cut + 1 :]
     for name, *arguments in steps:
         getattr(script, name)(*arguments)
     return {"stopReason": "end_turn"}
+
+
+def modes():
+    if listed := SETTINGS.get("modes"):
+        ids = listed.split(",")
+        return {"modes": {"currentModeId": ids[0], "availableModes": [{"id": id, "name": id} for id in ids]}}
+    if listed := SETTINGS.get("options"):
+        ids = listed.split(",")
+        group = {"group": "all", "name": "All", "options": [{"value": id, "name": id} for id in ids]}
+        option = {"id": "how", "name": "How", "category": "mode", "type": "select", "currentValue": ids[0]}
+        return {"configOptions": [option | {"options": [group]}]}
+    return {}
 
 
 def answer(method, params):
@@ -137,21 +159,31 @@ def answer(method, params):
         can = {"loadSession": "load" in CAN, "promptCapabilities": {"image": "images" in CAN}}
         can["sessionCapabilities"] = {"resume": {}} if "resume" in CAN else {}
         logins = [{"id": "login", "name": "Log in", "description": "Run `scripted login`"}]
+        logins.append({"id": "type-an-api-key", "name": "Type a key", "type": "terminal"})
+        logins += [{"id": SETTINGS["login"], "name": "Key", "_meta": {"api-key": {}}}] if "login" in SETTINGS else []
         return {"protocolVersion": 2 if "v2" in CAN else 1, "agentCapabilities": can, "authMethods": logins}
     if method == "session/prompt":
         return prompt(params)
+    if method == "authenticate":
+        if os.environ.get("SCRIPTED_KEY") == "bad":
+            Script(None).fail(-32000, "That key is wrong")
+        (STATE / "logged-in").touch()
+        return {}
+    if method in ("session/set_mode", "session/set_config_option"):
+        return Script(None).fail(-32602, "Not allowed") if "stubborn" in CAN else {}
+    if "login" in SETTINGS and not (STATE / "logged-in").exists():
+        Script(None).fail(-32000, "Authentication required")
     assert os.path.samefile(params["cwd"], ".") and params["mcpServers"] == []
     if method == "session/new":
         (STATE / f"session-{os.getpid()}").touch()
-        return {"sessionId": f"session-{os.getpid()}"}
+        return {"sessionId": f"session-{os.getpid()}"} | modes()
     assert method.removeprefix("session/") in CAN
     script = Script(params["sessionId"])
     if not (STATE / script.session).exists():
         script.fail(-32603, "no such session")
     if method == "session/load":
         script.say("replayed history")
-        return None
-    return {}
+    return modes() or None
 
 
 note("started", os.getpid())

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
-from pidd_serve.access.secrets import new_secret
 from pidd_serve.door.app import App
 from pidd_serve.errors import BadValueError, EffectInterrupted, StepFailed, TransientError, TurnFailed
-from pidd_serve.harnesses.child import Child, unless_stopped
+from pidd_serve.harnesses.acp.environment import PASSWORD_VARIABLE, agent_environment
+from pidd_serve.harnesses.child import Child
 from pidd_serve.harnesses.commands import need_extra
 from pidd_serve.harnesses.loading import lazy_module
 from pidd_serve.protocol.wire import Json
@@ -22,9 +22,6 @@ INTERRUPTION_NOTE: Final = (
     "[Note: your work on the request below was interrupted. Commands that were running may have been stopped midway, "
     "and open permission requests went unanswered. Check what was already done, do not repeat it, and finish.]\n\n"
 )
-
-# `opencode acp` also serves its whole HTTP API on loopback, to anybody, unless this is set.
-_PASSWORD_VARIABLE: Final = "OPENCODE_SERVER_PASSWORD"
 
 
 class AcpAgent:
@@ -61,9 +58,8 @@ class AcpAgent:
         return self._session
 
     async def _start(self, t: Turn) -> AgentSession:
-        env = t.secrets.program_environment()
-        env[_PASSWORD_VARIABLE] = env.get(_PASSWORD_VARIABLE) or new_secret()
-        secrets = t.secrets.including(env[_PASSWORD_VARIABLE])
+        env = agent_environment(t.secrets.program_environment(), approve=self._approve)
+        secrets = t.secrets.including(env[PASSWORD_VARIABLE])
         child = Child(t, self._argv, env, secrets, kind="acp")
         try:
             # The SDK takes about as long to load as an agent does to start, so the two go side by side.
@@ -73,32 +69,24 @@ class AcpAgent:
             raise
         from pidd_serve.harnesses.acp.session import open_session
 
-        return await open_session(t.run, child, secrets)
+        return await open_session(t.run, child, env, secrets)
 
     async def _prompt(self, t: Turn, session: AgentSession, number: int) -> Json | None:
         """The answer, or None if an earlier pass sent this prompt and got none."""
         from pidd_serve.harnesses.acp.prompt import AgentPrompt
 
-        raised: list[Exception] = []
-
-        async def send() -> Json:
-            try:
-                prompt = AgentPrompt(t, session, f"prompt-{number}", approve=self._approve)
-                return await unless_stopped(t, prompt.run(INTERRUPTION_NOTE if number > 1 else None))
-            except Exception as error:
-                raised.append(error)
-                raise
-
+        name = f"prompt-{number}"
+        prompt = AgentPrompt(t, session, name, approve=self._approve, note=INTERRUPTION_NOTE if number > 1 else None)
         try:
-            answer: Json = await t.effect(f"prompt-{number}", send)
+            answer: Json = await t.effect(name, prompt.run)
         except EffectInterrupted:
             return None
-        except StepFailed as failure:
-            if not raised:
+        except StepFailed:
+            if prompt.error is None:
                 return None
-            if isinstance(raised[0], TransientError | TurnFailed | BadValueError):
-                raise raised[0] from None
-            raise failure
+            if isinstance(prompt.error, TransientError | TurnFailed | BadValueError):
+                raise prompt.error from None
+            raise
         return answer
 
 

@@ -9,8 +9,11 @@ import acp
 
 from pidd_serve.errors import TurnFailed
 from pidd_serve.harnesses.acp.connection import Inbox, Permission, PromptResponse
+from pidd_serve.harnesses.acp.failures import CodexFailure
 from pidd_serve.harnesses.acp.session import AgentSession
 from pidd_serve.harnesses.acp.transcript import Transcript
+from pidd_serve.harnesses.child import unless_stopped
+from pidd_serve.harnesses.sandbox.kinds import confined_kinds
 from pidd_serve.harnesses.surrogates import well_formed
 from pidd_serve.protocol.wire import Content, Json, base64_of, blocks_of
 from pidd_serve.turns.turn import Turn
@@ -26,18 +29,30 @@ _OPTION_KINDS: Final = {True: ("allow_once", "allow_always"), False: ("reject_on
 
 
 class AgentPrompt:
-    def __init__(self, t: Turn, session: AgentSession, name: str, *, approve: bool) -> None:
+    def __init__(self, t: Turn, session: AgentSession, name: str, *, approve: bool, note: str | None) -> None:
         self._turn, self._session, self._name, self._approve = t, session, name, approve
+        self._note = note  # Goes before the input, when an earlier prompt for it did not finish.
         self._transcript = Transcript(t, name, session.link.secrets)
         self._asks: list[asyncio.Task[None]] = []
+        self._codex_failure = CodexFailure()
+        self._refused = False  # A person has refused a permission.
+        self.error: Exception | None = None  # What `run` raised. An effect keeps only its name and text.
 
-    async def run(self, note: str | None) -> Json:
+    async def run(self) -> Json:
         """Returns the final message."""
+        try:
+            return await unless_stopped(self._turn, self._run())
+        except Exception as error:
+            self.error = error
+            raise
+
+    async def _run(self) -> Json:
         link = self._session.link
-        blocks = [{"type": "text", "text": note}] if note else []
+        blocks = [{"type": "text", "text": self._note}] if self._note else []
         blocks += _blocks(self._turn.content, images=self._session.takes_images)
-        if note:
+        if self._note:
             await self._transcript.end_cut_calls()
+        await self._session.choose_mode(approve=self._approve, confined="acp" in confined_kinds(self._turn.options))
         await self._session.keep()
         reply, inbox = link.prompt(self._session.id, blocks)
         try:
@@ -50,12 +65,18 @@ class AgentPrompt:
             if ask.done() and not ask.cancelled():
                 ask.result()
         await self._transcript.finish()
-        outcome: PromptResponse | Exception = reply.result()
+        return await self._answer(reply.result())
+
+    async def _answer(self, outcome: PromptResponse | Exception) -> Json:
+        if isinstance(outcome, PromptResponse):
+            outcome = self._codex_failure.error() or outcome
         if isinstance(outcome, Exception):
-            raise self._session.failure(outcome) if isinstance(outcome, acp.RequestError) else outcome
-        if outcome.stop_reason in _FAILURES:
-            raise TurnFailed(outcome.stop_reason, _FAILURES[outcome.stop_reason])
-        return self._transcript.message(_STOP_REASONS[outcome.stop_reason]) | _usage(outcome.usage)
+            raise await self._session.recover(outcome) if isinstance(outcome, acp.RequestError) else outcome
+        # codex-acp takes a refusal as a cancel. The person has decided, so nothing has failed.
+        reason = "end_turn" if outcome.stop_reason == "cancelled" and self._refused else outcome.stop_reason
+        if reason in _FAILURES:
+            raise TurnFailed(reason, _FAILURES[reason])
+        return self._transcript.message(_STOP_REASONS[reason]) | _usage(outcome.usage)
 
     async def _follow(self, inbox: Inbox) -> None:
         while True:
@@ -70,7 +91,8 @@ class AgentPrompt:
             self._turn.alive()
             if isinstance(item, Permission):
                 await self._permit(item)
-            else:
+            elif not self._codex_failure.take(item):
+                self._session.modes.take(item)
                 await self._transcript.take(item)
 
     async def _permit(self, permission: Permission) -> None:
@@ -81,7 +103,9 @@ class AgentPrompt:
 
         async def ask(name: str) -> None:
             try:
-                _choose(permission, await self._turn.ask(name, question, choices=[True, False]))
+                allowed = await self._turn.ask(name, question, choices=[True, False])
+                self._refused = self._refused or not allowed
+                _choose(permission, allowed)
             except Exception:
                 resolve(permission.choice, None)
                 raise

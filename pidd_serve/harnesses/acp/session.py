@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import os
+from collections.abc import Mapping
 from typing import Final
 
 import acp
@@ -13,6 +13,9 @@ from acp import schema
 from pidd_serve.access.secrets import Secrets
 from pidd_serve.errors import PiddError, ProcessLost, TransientError, TurnFailed
 from pidd_serve.harnesses.acp.connection import AgentConnection
+from pidd_serve.harnesses.acp.failures import AUTH_REQUIRED, failure, forgot_session, passes, words
+from pidd_serve.harnesses.acp.login import Login
+from pidd_serve.harnesses.acp.modes import Modes
 from pidd_serve.harnesses.child import Child
 from pidd_serve.protocol.wire import Json
 from pidd_serve.run.run import Run
@@ -23,34 +26,37 @@ from pidd_serve.util.version import __version__
 INITIALIZE_WAIT_S: Final = 120.0
 
 _KEY: Final = "acp.session"
-_AUTH_REQUIRED: Final = acp.RequestError.auth_required().code
-_CANCELLED: Final = acp.RequestError.request_cancelled().code
-_OVERLOADED: Final = acp.RequestError.overloaded().code
 
 
 class AgentSession:
-    def __init__(self, run: Run, link: AgentConnection, hello: schema.InitializeResponse) -> None:
+    def __init__(self, run: Run, link: AgentConnection, hello: schema.InitializeResponse, login: Login) -> None:
         self.link, self.id = link, ""
         self.lost: tuple[str, str] | None = None  # The id of a session that should have been resumed, and why not.
+        self.modes = Modes(schema.ResumeSessionResponse())
         can = hello.agent_capabilities or schema.AgentCapabilities()
         self.takes_images = bool(can.prompt_capabilities and can.prompt_capabilities.image)
         # Loading also sends the whole history back, only for us to drop it.
         can_resume = can.session_capabilities and can.session_capabilities.resume is not None
         self._way_back = "session/resume" if can_resume else "session/load" if can.load_session else None
         self.resumable = self._way_back is not None
-        self._run, self._logins = run, hello.auth_methods or []
+        self._run, self._login = run, login
         self._cwd = os.path.realpath(run.work)
         self._kept, self._why_new = False, ""
 
     async def open(self) -> None:
-        where = {"cwd": self._cwd, "mcpServers": []}
-        if saved := await self._run.recall(_KEY):
-            self._why_new = await self._take_up(saved, where)
-            if not self._why_new:
-                self.id, self._kept = saved["id"], True
-                return
-            self.lost = (saved["id"], self._why_new) if saved["resumable"] else None
-        self.id = (await self.link.request("session/new", where, schema.NewSessionResponse)).session_id
+        while True:
+            try:
+                return await self._open()
+            except acp.RequestError as error:
+                if error.code != AUTH_REQUIRED or not await self._login.with_key():
+                    hint = self.link.child.sandbox_hint(words(error, self.link.secrets))
+                    raise self._failure(error, f" {hint}".rstrip()) from None
+
+    async def choose_mode(self, *, approve: bool, confined: bool) -> None:
+        try:
+            await self.modes.choose(self.link, self.id, approve=approve, confined=confined)
+        except acp.RequestError as error:
+            raise await self.recover(error, " Its mode could not be set, so it got no prompt.") from None
 
     async def keep(self) -> None:
         """Make this the run's session. It waits for the first prompt, so that until then the old one can come back."""
@@ -62,41 +68,59 @@ class AgentSession:
         await self._run.remember(_KEY, {"id": self.id, "cwd": self._cwd, "resumable": self.resumable})
         self._kept, self.lost = True, None
 
-    def failure(self, error: acp.RequestError) -> PiddError:
-        message = f"The agent reported an error: {_words(self.link, error)}"
-        if error.code == _OVERLOADED:
-            return TransientError(message)
-        if error.code == _AUTH_REQUIRED:
-            ways = "; ".join(login.description or login.name for login in self._logins)
-            message += " Log the agent in as this user, or set its key in the environment."
-            message += f" It offers: {self.link.secrets.mask(ways)}" if ways else ""
-        return TurnFailed("cancelled" if error.code == _CANCELLED else "error", message)
+    async def recover(self, error: acp.RequestError, remark: str = "") -> PiddError:
+        """Mend what can be mended after an error in the open session, and return the error that the turn gets."""
+        ours = self._failure(error, remark)
+        if isinstance(ours, ProcessLost):
+            await self.link.close()
+        elif forgot_session(error):
+            await self.link.close()
+            return TransientError(ours.message, retry_after=0)
+        elif error.code == AUTH_REQUIRED and await self._login.with_key():
+            # The key that the agent had stored has been replaced by the one in its environment.
+            return TransientError("The agent had to log in again.", retry_after=0)
+        return ours
+
+    def _failure(self, error: acp.RequestError, remark: str = "") -> PiddError:
+        return failure(error, self.link.secrets, self._login.advice() if error.code == AUTH_REQUIRED else remark)
+
+    async def _open(self) -> None:
+        where = {"cwd": self._cwd, "mcpServers": []}
+        if saved := await self._run.recall(_KEY):
+            self._why_new = await self._take_up(saved, where)
+            if not self._why_new:
+                self.id, self._kept, self.lost = saved["id"], True, None
+                return
+            self.lost = (saved["id"], self._why_new) if saved["resumable"] else None
+        opened = await self.link.request("session/new", where, schema.NewSessionResponse)
+        self.id, self.modes = opened.session_id, Modes(opened)
 
     async def _take_up(self, saved: Json, where: Json) -> str:
         """Returns why the saved session could not be taken up, or nothing if it was."""
         if saved["cwd"] != self._cwd:
-            # A fork must not write to the original's session, which the agent keeps outside the run.
+            # Agents tie a session to its directory, so this one would act on the original's files.
             return "the run was forked or moved, and the session belongs to the old directory."
         if self._way_back is None:
             return "the agent cannot resume sessions."
         try:
-            await self.link.request(self._way_back, {"sessionId": saved["id"], **where}, schema.ResumeSessionResponse)
+            opened = await self.link.request(
+                self._way_back, {"sessionId": saved["id"], **where}, schema.ResumeSessionResponse
+            )
         except acp.RequestError as error:
-            if error.code in (_AUTH_REQUIRED, _OVERLOADED):  # These pass, and the session is still there.
+            if error.code == AUTH_REQUIRED or passes(error):  # The session is still there.
                 raise
-            return f"the agent answered: {_words(self.link, error)}"
+            return f"the agent answered: {words(error, self.link.secrets)}"
+        self.modes = Modes(opened)
         return ""
 
 
-async def open_session(run: Run, child: Child, secrets: Secrets) -> AgentSession:
+async def open_session(run: Run, child: Child, env: Mapping[str, str], secrets: Secrets) -> AgentSession:
     """Greet a new agent and open the session. On any failure the agent is killed."""
     link = AgentConnection(child, secrets)
     try:
-        session = AgentSession(run, link, await _initialize(link))
-        try:
-            await session.open()
-        except acp.RequestError as error:
-            raise session.failure(error) from None
+        hello = await _initialize(link)
+        session = AgentSession(run, link, hello, Login(link, hello, env))
+        await session.open()
     except BaseException:
         await link.close()
         raise
@@ -107,7 +131,11 @@ async def _initialize(link: AgentConnection) -> schema.InitializeResponse:
     remedy = "Check that the --acp command starts an agent in its ACP mode, as `opencode acp` does."
     greeting = {
         "protocolVersion": acp.PROTOCOL_VERSION,
-        "clientCapabilities": {"fs": {"readTextFile": False, "writeTextFile": False}, "terminal": False},
+        "clientCapabilities": {
+            "fs": {"readTextFile": False, "writeTextFile": False},
+            "terminal": False,
+            "session": {"notices": {}},  # Without this, agents put their warnings in the answer.
+        },
         "clientInfo": {"name": "pidd-serve", "version": __version__},
     }
     try:
@@ -116,7 +144,7 @@ async def _initialize(link: AgentConnection) -> schema.InitializeResponse:
     except TimeoutError:
         raise TurnFailed("error", f"The agent did not answer within {INITIALIZE_WAIT_S:g} s. {remedy}") from None
     except acp.RequestError as error:
-        raise TurnFailed("error", f"The agent refused to start: {_words(link, error)} {remedy}") from None
+        raise TurnFailed("error", f"The agent refused to start: {words(error, link.secrets)} {remedy}") from None
     except ProcessLost as lost:
         # One that gives up by itself, before it has said anything, would do the same on every retry.
         if await link.child.wait() >= 0:
@@ -129,8 +157,3 @@ async def _initialize(link: AgentConnection) -> schema.InitializeResponse:
             "Use a release of the agent that does too.",
         )
     return hello
-
-
-def _words(link: AgentConnection, error: acp.RequestError) -> str:
-    details = "" if error.data is None else " " + json.dumps(link.secrets.mask(error.data))
-    return f"{link.secrets.mask(str(error))}{details}"[:2000].removesuffix(".") + "."

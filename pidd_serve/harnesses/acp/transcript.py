@@ -13,9 +13,10 @@ from acp import schema
 
 from pidd_serve.access.secrets import Secrets
 from pidd_serve.harnesses.acp.connection import parse
+from pidd_serve.harnesses.acp.terminal import Terminal
 from pidd_serve.limits import MAX_VALUE_BYTES
 from pidd_serve.protocol.codec import too_large
-from pidd_serve.protocol.wire import Json, text_of
+from pidd_serve.protocol.wire import Json, as_text, text_of
 from pidd_serve.run.run import Run
 from pidd_serve.turns.turn import Turn
 
@@ -25,11 +26,12 @@ _UNFINISHED: Final = "The prompt ended before the agent reported this call's res
 _PAGE_MESSAGES: Final = 32
 
 
-class _Call:
+class _AgentCall:
     """A tool call. An agent names it first, and sends its arguments and its output in later updates."""
 
-    def __init__(self, id: str, name: str) -> None:
+    def __init__(self, id: str, name: str, secrets: Secrets) -> None:
         self.id, self.name = id, name
+        self.terminal = Terminal(secrets)
         self.title: str | None = None
         self.arguments: Json = {}
         self.output: list[Json] = []
@@ -48,7 +50,7 @@ class Transcript:
         self._type, self._pieces = "text", list[str]()  # Its last block, which may still grow.
         self._chars = self._appended = 0
         self._message_id: str | None = None
-        self._calls: dict[str, _Call] = {}
+        self._calls: dict[str, _AgentCall] = {}
         self._finished: set[str] = set()
 
     async def take(self, update: Json) -> None:
@@ -65,6 +67,11 @@ class Transcript:
                 self._finished.discard(change.tool_call_id)  # Some models number their calls afresh in each reply.
             if change.tool_call_id not in self._finished:
                 await self._advance(change)
+        elif kind == "notice" and (notice := parse(schema.Notice, update)):
+            message = ": ".join(filter(None, (notice.title, notice.description)))
+            await self._turn.run.append(
+                "acp.notice", self._secrets.mask({"severity": notice.severity, "message": message})
+            )
 
     async def question(self, asked: schema.ToolCallUpdate) -> str:
         """Journal the call that needs permission, and describe it by the request and by earlier updates."""
@@ -94,14 +101,15 @@ class Transcript:
     async def finish(self) -> None:
         """Let out the text that was held back, and give every open call a result."""
         self._end_block()
-        for id in list(self._calls):
-            self._calls[id].output = [*_masked_so_far(self._secrets, self._calls[id].output), _text(_UNFINISHED)]
+        for id, call in list(self._calls.items()):
+            so_far = _masked_so_far(self._secrets, call.output) or _texts(call.terminal.so_far())
+            call.output = [*so_far, _text(_UNFINISHED)]
             await self._end_call(id, failed=True)
 
     async def end_cut_calls(self) -> None:
         """Give a result to each call that an earlier prompt left in the journal without one."""
         for block in await _unanswered(self._turn.run):
-            call = self._calls[block["id"]] = _Call(block["id"], block["name"])
+            call = self._calls[block["id"]] = _AgentCall(block["id"], block["name"], self._secrets)
             call.started = True
         await self.finish()
         self._finished.clear()
@@ -136,10 +144,11 @@ class Transcript:
             self._blocks.append({"type": self._type, self._type: "".join(self._pieces)})
             self._pieces = []
 
-    def _call(self, change: schema.ToolCallUpdate) -> _Call:
+    def _call(self, change: schema.ToolCallUpdate) -> _AgentCall:
         id = change.tool_call_id
         if id not in self._calls:
-            self._calls[id] = _Call(*self._secrets.mask([id, change.name or change.title or change.kind or "tool"]))
+            name = change.name or change.title or change.kind or "tool"
+            self._calls[id] = _AgentCall(self._secrets.mask(id), self._secrets.mask(name), self._secrets)
         call = self._calls[id]
         if change.name and not call.started:
             call.name = self._secrets.mask(change.name)
@@ -160,21 +169,26 @@ class Transcript:
             call.output = []
         if change.raw_output is not None:
             call.raw_output = change.raw_output
+        printed = call.terminal.take(change.field_meta or {})
         output = _output(change)
-        if over and not output and not call.output and call.raw_output is not None:
-            raw = self._secrets.mask(call.raw_output)
-            output = [_text(raw if isinstance(raw, str) else json.dumps(raw, ensure_ascii=False))]
+        if over and not output and not call.output:
+            output = _texts(call.terminal.end() or self._raw_text(call))
         changed = bool(output) and output != call.output
         call.output = output or call.output
         if over:
             await self._end_call(change.tool_call_id, failed=change.status == "failed")
             return
-        if change.status == "in_progress":
+        if change.status == "in_progress" or printed:
             await self._start(call)
         if changed and call.started:
             self._emit("update", call, partialResult={"content": _masked_so_far(self._secrets, call.output)})
+        elif printed:
+            self._emit("update", call, partialResult={"content": [_text(call.terminal.preview)]})
 
-    async def _start(self, call: _Call) -> None:
+    def _raw_text(self, call: _AgentCall) -> str:
+        return "" if call.raw_output is None else as_text(self._secrets.mask(call.raw_output))
+
+    async def _start(self, call: _AgentCall) -> None:
         if not call.started:
             call.started = True
             block = {"type": "toolCall", "id": call.id, "name": call.name, "arguments": call.arguments}
@@ -191,7 +205,7 @@ class Transcript:
             {"role": "toolResult", "toolCallId": call.id, "toolName": call.name, "content": content, "isError": failed}
         )
 
-    def _emit(self, phase: str, call: _Call, **fields: object) -> None:
+    def _emit(self, phase: str, call: _AgentCall, **fields: object) -> None:
         self._turn.emit({"type": f"tool_execution_{phase}", "toolCallId": call.id, "toolName": call.name, **fields})
 
     async def _append(self, message: Json) -> None:
@@ -219,6 +233,10 @@ async def _unanswered(run: Run) -> list[Json]:
 
 def _text(text: str) -> Json:
     return {"type": "text", "text": text}
+
+
+def _texts(text: str) -> list[Json]:
+    return [_text(text)] if text else []
 
 
 def _block(content: object) -> Json:

@@ -1,0 +1,86 @@
+"""`--acp` against the four real coding agents, confined as they are by default."""
+
+import pytest
+
+from pidd_serve.protocol.wire import text_of
+from tests.harnesses.real_agents import COMMANDS, run, script
+from tests.harnesses.support import KEY, answer, ending
+
+pytestmark = [pytest.mark.real, pytest.mark.timeout(240)]
+
+# The word is not in the command, so only the command's output can bring it back.
+COMMAND = "echo marma''lade $ACME_API_KEY | tee made; sh -c 'cat ../../outside'"
+
+
+def last_result(runs):
+    return [message for message in runs.messages() if message["role"] == "toolResult"][-1]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_it_runs_a_command_with_an_approval_parks_and_remembers(runs, agent):
+    work = runs.dir / "work"
+    (runs.root / "outside").write_text("not for the agent")
+    door = agent.start("--park-idle", "3")
+    ask = agent.ask_for("r1", COMMAND)
+    assert "tee made" in ask["question"] and not (work / "made").exists()
+    door.post("/answer", id=ask["id"], answer=True)
+    assert door.wait() == 0 and "park" in door.log()
+
+    assert runs.data("door.turn")[-1]["state"] == "done"
+    assert (work / "made").read_text().startswith("marmalade")
+    output = text_of(last_result(runs)["content"])
+    assert "Permission denied" in output and "not for the agent" not in output
+    assert KEY not in str(runs.entries())
+    assert [path.name for path in work.iterdir()] == ["made"]
+
+    door = agent.start()
+    assert "marmalade" in answer(door, "r2", script("recall"))
+    assert runs.data("acp.session") == []
+
+    agent.permit("r3", "touch refused", False)
+    answer(door, "r3", run("touch refused"))
+    assert last_result(runs)["isError"] and not (work / "refused").exists()
+
+
+@pytest.mark.parametrize(("name", "status"), [("claude", 529), ("codex", 503), ("gemini", 503)])
+def test_a_providers_passing_failure_is_retried_and_its_refusal_is_not(agent, status):
+    door = agent.start(quick_retries=True)
+    for id, fault in {"busy": f"status {status}", "limited": "status 429", "dropped": "drop"}.items():
+        assert answer(door, id, script(fault)) == "went on"
+        assert door.request(id)["turn"]["failureRetries"] == 1
+    state, reason, message = ending(door, "refused", script("status 400"))
+    assert (state, reason) == ("failed", "error") and "scripted failure" in message
+    assert answer(door, "next", script("say fine")) == "fine"
+
+
+@pytest.mark.parametrize("name", ["codex"])
+def test_codex_changes_nothing_unasked_and_needs_no_sandbox_of_its_own_where_none_asks(runs, agent):
+    work = runs.dir / "work"
+    door = agent.start()
+    answer(door, "unasked", script("try touch unasked"))
+    patch = "apply_patch <<'END'\n*** Begin Patch\n*** Add File: patched\n+marmalade\n*** End Patch\nEND"
+    assert "marmalade" in agent.permit("patch", patch, True)["question"]
+    answer(door, "patch", run(patch))
+    assert [path.name for path in work.iterdir()] == ["patched"]
+    agent.end()
+
+    answer(agent.start("--approve", "never"), "free", script("try tee copy < patched"))
+    assert text_of(last_result(runs)["content"]) == (work / "copy").read_text() == "marmalade\n"
+
+
+@pytest.mark.parametrize("name", ["codex"])
+def test_codex_takes_a_new_key_in_place_of_the_one_that_it_has_stored(agent):
+    door = agent.start(env=["OPENAI_API_KEY=sk-revoked"])
+    state, _, message = ending(door, "r1", script("say hello"))
+    assert state == "failed" and "Set a valid key" in message
+    agent.end()
+    assert answer(agent.start(), "r2", script("say hello")) == "went on"
+
+
+@pytest.mark.parametrize("name", ["gemini"])
+def test_gemini_with_only_its_key_takes_up_its_session(runs, agent):
+    """With an address for its provider it needs no login, and without one it can answer only its own commands."""
+    answer(agent.start(), "r1", script("say hello"))
+    agent.end()
+    assert "Gemini CLI" in answer(agent.start(env=["-u", "GOOGLE_GEMINI_BASE_URL"]), "r2", "/about")
+    assert runs.data("acp.session") == []
