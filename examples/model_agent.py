@@ -1,4 +1,4 @@
-"""A model with a typed Python tool. It asks a person, the instance is replaced meanwhile, and it refunds once.
+"""A support agent with Python tools. It consults a sub-agent, waits for two people across restarts, and refunds once.
 
 Run it with `python examples/model_agent.py`. It needs the `model` extra, and no key: a stand-in plays the model.
 For a real one, pass its name, such as "anthropic:claude-sonnet-5-5", to `ModelAgent`, and no `base_url`.
@@ -6,44 +6,66 @@ For a real one, pass its name, such as "anthropic:claude-sonnet-5-5", to `ModelA
 
 import asyncio
 import json
-import tempfile
 import threading
+from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import httpx
+from pidd_serve import App, ModelAgent, Tool, Turn, Turns
+from pidd_serve.testing import TestRun
 
-from pidd_serve import App, ModelAgent, Turns, create_asgi_app
-
-refunds = []
+payments = []
 
 
-def refund(order: int, cents: int) -> str:
+@dataclass
+class Assessment:
+    covered: bool
+    cents: int
+
+
+def pay(order: int, cents: int, card: str) -> None:
+    payments.append((order, cents, card))
+
+
+async def refund(t: Turn, order: int, cents: int) -> str:
     """Pay a customer back.
 
     Args:
         order: The order's number.
         cents: How much to pay.
     """
-    refunds.append((order, cents))
+    card = await t.ask("card", "To which card?", choices=["visa", "amex"])
+    await t.effect("pay", pay, order, cents, card)
     return f"Refunded {cents} cents on order {order}."
 
 
 def build_app(base_url: str) -> App:
+    assessor = ModelAgent("openai-chat:assessor", base_url=base_url, system="You apply the warranty's terms.")
+
+    async def assess(t: Turn, complaint: str) -> Assessment:
+        """Find out whether the warranty covers a complaint, and for how much."""
+        return await assessor.run(t, "assessor", complaint, output=Assessment)
+
     agent = ModelAgent(
-        "openai-chat:stand-in",
+        "openai-chat:support",
         base_url=base_url,
-        system="You handle refunds. Ask the user before you pay.",
-        tools=[refund, "ask"],
+        system="You handle refunds. Assess a complaint before you pay.",
+        tools=[assess, Tool(refund, approve=lambda cents: cents > 1000)],
     )
     return App(Turns(agent, replay=True))
 
 
+CALLS = {
+    "support": [("assess", {"complaint": "It came broken."}), ("refund", {"order": 7, "cents": 1250})],
+    "assessor": [("final_result", {"covered": True, "cents": 1250})],
+}
+
+
 class StandIn(BaseHTTPRequestHandler):
-    """Asks, then refunds, then repeats what the tool said."""
+    """Makes each of a model's `CALLS`, then repeats what the last tool said."""
 
     def do_POST(self) -> None:
-        messages = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"]
-        calls = [("ask_user", {"question": "Refund 12.50?"}), ("refund", {"order": 7, "cents": 1250})]
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        calls, messages = CALLS[request["model"]], request["messages"]
         made = sum(message["role"] == "tool" for message in messages)
         choice = {"delta": {"content": messages[-1]["content"]}, "finish_reason": "stop"}
         if made < len(calls):
@@ -61,24 +83,19 @@ class StandIn(BaseHTTPRequestHandler):
 async def main() -> None:
     provider = HTTPServer(("127.0.0.1", 0), StandIn)
     threading.Thread(target=provider.serve_forever, daemon=True).start()
-    base_url = f"http://127.0.0.1:{provider.server_port}/v1"
-    request = {"requestId": "r1", "content": "Order 7 came broken."}
-    with tempfile.TemporaryDirectory() as scratch:
-        for generation in (1, 2):
-            async with (
-                create_asgi_app(f"{scratch}/run", build_app(base_url)) as door,
-                httpx.AsyncClient(transport=httpx.ASGITransport(door), base_url="http://localhost") as http,
-            ):
-                await http.post("/submit", json=request)
-                while not (status := (await http.get("/status")).json())["asks"]:
-                    assert status["busy"]["kind"] == "busy", status
-                    await asyncio.sleep(0.02)
-                if generation == 2:
-                    await http.post("/answer", json={"id": status["asks"][0]["id"], "answer": "yes"})
-                    reply = (await http.post("/submit", json={**request, "wait": True})).json()
-    assert refunds == [(7, 1250)], refunds
-    assert reply["answer"]["text"] == "Refunded 1250 cents on order 7.", reply
-    print(reply["answer"]["text"])
+    async with TestRun(build_app(f"http://127.0.0.1:{provider.server_port}/v1")) as run:
+        waiting = await run.turn("Order 7 came broken.")
+        assert waiting["asks"][0]["question"]["arguments"] == {"order": 7, "cents": 1250}, waiting
+        await run.restart()
+        waiting = await run.answer(True)  # A manager approves the call.
+        assert waiting["asks"][0]["question"] == "To which card?", waiting
+        await run.crash()
+        done = await run.answer("visa")  # The customer answers the function's own ask.
+        assessed = run.entries("pi.tool-result")[0]["model"][0]["content"][0]["text"]
+    assert json.loads(assessed) == {"covered": True, "cents": 1250}, assessed
+    assert payments == [(7, 1250, "visa")], payments
+    assert done["text"] == "Refunded 1250 cents on order 7.", done
+    print(done["text"])
 
 
 if __name__ == "__main__":

@@ -121,7 +121,7 @@ async def test_a_call_that_was_cut_is_made_again_only_if_it_is_no_effect(effect,
         assert (len(calls), bool(run.entries("door.effect"))) == (starts, effect)
 
 
-@pytest.mark.parametrize(("effect", "said"), [(True, "got: TransientError: busy"), (False, "got: found")])
+@pytest.mark.parametrize(("effect", "said"), [(True, "TransientError: busy"), (False, "found")])
 async def test_a_transient_error_retries_a_step_and_never_an_effect(effect, said):
     errors = [TransientError("busy")]
 
@@ -131,7 +131,8 @@ async def test_a_transient_error_retries_a_step_and_never_an_effect(effect, said
         return "found"
 
     async with TestRun(served(ModelAgent(CHAT, tools=[Tool(look_up, effect=effect)]), failures=1)) as run:
-        assert (await run.turn(call("look_up")))["text"] == said
+        await run.turn(call("look_up"))
+        assert results(run) == [(effect, said)]
 
 
 async def test_what_a_function_raises_is_logged_with_its_traceback_and_without_keys(caplog):

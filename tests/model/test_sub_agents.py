@@ -27,7 +27,7 @@ def test_a_sub_agent_and_the_runs_conversation_see_nothing_of_each_other(runs, p
         if t.text != "sum":
             return await main(t)
         first = await helper.run(t, "first", "think " + call("add", a=1, b=2))
-        return first + ", " + await helper.run(t, "second", [text("look"), image()])
+        return first + ", " + await helper.run(t, "second", [image(), text("look")])
 
     door = Door(runs, App(served(turn)))
     try:
@@ -43,7 +43,7 @@ def test_a_sub_agent_and_the_runs_conversation_see_nothing_of_each_other(runs, p
     _, _, first, second, later = provider.requests
     assert [role for role, _ in first.dialogue()] == ["system", "user", "assistant", "tool"]
     assert {*second.dialogue()} <= {("system", "You add."), ("user", "look"), ("user", "")}
-    assert second.messages[-1].images
+    assert any(message.images for message in second.messages)
     assert [said for _, said in later.dialogue()] == ["earlier", "got: earlier", "sum", "got: 3, got: look", "later"]
 
 

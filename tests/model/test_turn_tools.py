@@ -180,7 +180,8 @@ async def test_a_resume_does_not_pay_in_a_call_that_the_model_was_told_had_faile
     async with TestRun(with_tools(refund)) as run:
         assert (await run.turn("go", "r"))["state"] == "failed"
         prices["tea"] = 3
-        assert ((await run.resume("r"))["text"], paid) == ("got: no price", [])
+        await run.resume("r")
+        assert (results(run), paid) == ([(False, "no price")], [])
 
 
 async def test_a_deploy_that_takes_the_turn_from_a_function_does_not_run_a_finished_call_again(provider):
