@@ -78,11 +78,19 @@ async def test_a_rule_decides_from_the_validated_arguments_and_the_defaults(refu
         assert (questions(waiting)[0]["arguments"], paid) == ({"order": 2}, [(1, 100)])
 
 
-async def test_a_rule_that_raises_asks_and_arguments_that_do_not_fit_trouble_nobody(refund, paid, caplog):
-    async with TestRun(with_tools(Tool(refund, approve=lambda cents: 1 / 0))) as run:
+@pytest.mark.parametrize(
+    ("rule", "logged"),
+    [
+        (lambda cents: 1 / 0, "ZeroDivisionError"),
+        (lambda misspelt: misspelt in (1, 2), "To get one, name it: order, cents"),
+        (lambda misspelt: not misspelt, "To get one, name it: order, cents"),
+    ],
+)
+async def test_a_broken_rule_asks_and_arguments_that_do_not_fit_trouble_nobody(refund, paid, caplog, rule, logged):
+    async with TestRun(with_tools(Tool(refund, approve=rule))) as run:
         assert "order: Input should be a valid integer" in (await run.turn(call("refund", order="x")))["text"]
         assert questions(await run.turn(call("refund", order=1))) and not paid
-        assert "ZeroDivisionError" in caplog.text
+        assert logged in caplog.text
 
 
 async def test_a_waiting_turn_follows_its_stored_plan_under_other_settings(refund, paid, provider):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from pidd_serve.errors import UsageError
 
@@ -36,7 +36,7 @@ class ApprovalRule:
         """`turn` has the tool's `Turn` parameters, which the rule gets only if it names them."""
         if isinstance(self._approve, bool):
             return self._approve
-        placed, named = ([dict(arguments)], {}) if self._takes_dict else self._wanted(arguments, turn)
+        placed, named = ([_AllArguments(arguments)], {}) if self._takes_dict else self._wanted(arguments, turn)
         verdict = await asyncio.to_thread(self._approve, *placed, **named)
         return bool(await verdict if inspect.isawaitable(verdict) else verdict)
 
@@ -48,6 +48,15 @@ class ApprovalRule:
         if kinds == {inspect.Parameter.VAR_POSITIONAL}:
             return [*arguments.values()], {}
         return placed, named
+
+
+class _AllArguments(dict[str, Any]):
+    """A rule whose one parameter is misspelt gets this too. `env == "prod"` must not then be false, and ask nobody."""
+
+    def _refuse(self, *other: object) -> NoReturn:
+        raise TypeError(f"approve got all the arguments as a dict. To get one, name it: {', '.join(self)}.")
+
+    __eq__ = __ne__ = __bool__ = _refuse
 
 
 def _is_variadic(parameter: inspect.Parameter) -> bool:
