@@ -165,7 +165,7 @@ async def test_an_effect_that_was_cut_is_not_repeated_and_the_model_is_told():
         assert "outcome is unknown" in (await run.outcome(request))["text"] and len(calls) == 1
 
 
-async def test_a_resume_does_not_pay_in_a_call_that_the_model_was_told_had_failed(provider):
+async def test_a_resume_does_not_pay_in_a_call_that_the_model_was_told_had_failed():
     paid, prices = [], {}
 
     async def refund(t: Turn) -> str:
@@ -176,9 +176,8 @@ async def test_a_resume_does_not_pay_in_a_call_that_the_model_was_told_had_faile
         await t.effect("pay", paid.append, cents)
         return "paid"
 
-    provider.scripts = [call("refund"), "status 403"]
-    async with TestRun(with_tools(refund)) as run:
-        assert (await run.turn("go", "r"))["state"] == "failed"
+    async with TestRun(with_tools(refund, max_steps=1)) as run:
+        assert (await run.turn(call("refund"), "r"))["reason"] == "max_steps"
         prices["tea"] = 3
         await run.resume("r")
         assert (results(run), paid) == ([(False, "no price")], [])
