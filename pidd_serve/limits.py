@@ -64,5 +64,7 @@ MAX_CONTENT_INDEX: Final = 1000
 
 # The queue waits behind a turn that waits for its retry.
 MAX_RETRY_AFTER_S: Final = 15 * 60
-# How long a new effect waits, with no step running, for other branches to reach the stored effects.
-CATCH_UP_QUIET_S: Final = 2.0
+# How long a replay waits for a branch that is busy outside a verb to reach what it stored.
+CATCH_UP_S: Final = 60.0
+# A replay keeps stored results up to this length in memory, and reads each longer one when it is needed.
+INLINE_RESULT_CHARS: Final = 128

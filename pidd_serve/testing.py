@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 import tempfile
+import time
 import uuid
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -22,13 +24,14 @@ from pidd_serve.protocol.states import OPEN_STATES
 from pidd_serve.protocol.wire import Content, Json, WhenBusy
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.record import read_store
+from pidd_serve.store.reads import Reads
+from pidd_serve.store.rows import Request
 from pidd_serve.turns.hook import Turns
 from pidd_serve.turns.turn import Turn
 from pidd_serve.util.clock import Clock
 
 Servable: TypeAlias = App | Turns | Callable[[Turn], Awaitable[object]]
 
-_POLL_S: Final = 0.002
 # A wait this short is sat out. A longer one is the test's to skip.
 _SHORT_WAIT_MS: Final = 1500
 
@@ -38,14 +41,18 @@ class TestRun:
 
     `app` is an `App`, a `Turns`, or a turn function, which gets `replay=True`. The options are those of `serve_run`.
     A refusal is raised as the `PiddError` that a client would be sent.
+
+    Each turn is restarted after every verb, and a replay that differs raises `AssertionError`. `replay=False` turns
+    that off.
     """
 
     __test__ = False  # For pytest, which collects classes by their names.
 
-    def __init__(self, app: Servable, dir: StrPath | None = None, **options: Any) -> None:
+    def __init__(self, app: Servable, dir: StrPath | None = None, *, replay: bool = True, **options: Any) -> None:
         self._app, self._dir, self._options = _as_app(app), dir, checked_options(**options)
-        self._clock = Clock()
+        self._replay, self._clock = replay, Clock()
         self._cleanup = contextlib.ExitStack()
+        self._reported: set[str] = set()
         self._life: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
@@ -58,6 +65,8 @@ class TestRun:
     async def __aexit__(self, *exc_info: object) -> None:
         with self._cleanup:
             await self.stop(drain=False)
+            if exc_info[0] is None:
+                read_store(Layout(self.dir), self._check_replays)
 
     # What a client does
 
@@ -78,16 +87,30 @@ class TestRun:
 
         Returns the turn as `GET /request` shows it, with its `requestId`, its open `asks` and its answer's `text`.
         """
+        busy_until = math.inf
         while True:
             instance = await self._ready()
+            newest = instance.context.store.last_id
             status, record = await instance.status(), await instance.request(request_id)
-            turn, current = record["turn"], status.get("turn", {})
-            far_off = "wakeAt" not in current or current["wakeAt"] > self._clock.now_ms() + _SHORT_WAIT_MS
-            at_rest = current.get("state") == "waiting" and far_off and status == await instance.status()
-            if at_rest or turn["state"] not in OPEN_STATES:
-                asks = [ask for ask in status["asks"] if at_rest and ask["requestId"] == request_id]
-                return {"requestId": request_id, **turn, "asks": asks, "text": record.get("answer", {}).get("text")}
-            await asyncio.sleep(_POLL_S)
+            await instance.view(self._check_replays)
+            turn, wait_s = record["turn"], self._until_rest_s(instance.current_turn(), instance)
+            if instance.context.store.last_id != newest:
+                continue
+            # A branch that is busy outside a verb is sat out too, but it may be a heartbeat.
+            if wait_s == 0 and (current := instance.current_turn()) and current.notes.get("working"):
+                busy_until = min(busy_until, time.monotonic() + _SHORT_WAIT_MS / 1000)
+                wait_s = max(busy_until - time.monotonic(), 0)
+            if wait_s == 0 or turn["state"] not in OPEN_STATES:
+                asks = [ask for ask in status["asks"] if ask["requestId"] == request_id]
+                answer = record.get("answer")
+                return {"requestId": request_id, **turn, "asks": asks, "text": answer["text"] if answer else None}
+            await instance.changes.wait(wait_s)
+
+    def _until_rest_s(self, current: Request | None, instance: Instance) -> float:
+        """0 if the run only waits, and for nothing near. Otherwise only a change can bring that about."""
+        if current is None or current.state != "waiting" or not instance.context.store.between_syncs:
+            return math.inf
+        return 0 if current.turn.get("wakeAt", math.inf) > self._clock.now_ms() + _SHORT_WAIT_MS else math.inf
 
     async def answer(self, answer: Any, id: str | None = None) -> Json:
         """Answer an ask, by default the oldest that is open. Returns its turn's `outcome`."""
@@ -102,9 +125,9 @@ class TestRun:
         assert ask is not None
         return await self.outcome(ask.shown["requestId"])
 
-    async def resume(self, request_id: str) -> Json:
-        """Queue a held or failed turn again. Returns its `outcome`."""
-        await (await self._ready()).resume(request_id)
+    async def resume(self, request_id: str, *, accept: bool = False) -> Json:
+        """Queue a held or failed turn again, as `POST /resume` does. Returns its `outcome`."""
+        await (await self._ready()).resume(request_id, accept=accept)
         return await self.outcome(request_id)
 
     async def abort(self, request_id: str | None = None) -> str:
@@ -150,11 +173,21 @@ class TestRun:
     async def start(self, app: Servable | None = None) -> None:
         """Start the next instance, after `stop`."""
         self._app = self._app if app is None else _as_app(app)
-        self._instance = Instance(RunSpec(str(self.dir), self._options), clock=self._clock)
+        self._instance = Instance(RunSpec(str(self.dir), self._options, rehearse=self._replay), clock=self._clock)
         self._life = asyncio.create_task(self._instance.serve(self._app))
         await self._instance.opened
         if self._instance.failure:
             await self.stop()
+
+    def _check_replays(self, reads: Reads) -> None:
+        for turn in reads.held_turns():
+            if turn.notes.get("difference", {}).get("rehearsal") and turn.request_id not in self._reported:
+                self._reported.add(turn.request_id)
+                raise AssertionError(
+                    f"The turn {turn.request_id!r} does not replay as it first ran ({turn.turn.get('reason')}). "
+                    "Put whatever can change, such as the time, random numbers or a file, in a step. "
+                    f"In production it would be held after a restart: {turn.turn.get('message')}"
+                )
 
     async def _ready(self) -> Instance:
         await self._instance.ready()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
 from typing import Final
 
 from pidd_serve.cli.main import complain
@@ -15,26 +16,55 @@ from pidd_serve.util.terminal import one_line
 EXAMPLES: Final = """\
   pidd-serve check runs/demo
   pidd-serve check runs/*
+  pidd-serve check runs/* --app new_agent.py:app
 
 It reads the whole store, changes nothing, and may run beside an instance. It exits 65 if a rule is broken.
+With --app it replays each open turn against that code instead, and exits 65 if a deploy would hold one.
 """
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dirs", metavar="DIR", nargs="+", help="a run's directory")
+    parser.add_argument("--app", metavar="MODULE:NAME", help="tell which open turns this code would hold")
 
 
 def main(args: argparse.Namespace) -> int:
-    code = 0
+    check, code = _check_rules if args.app is None else _checker_for(args.app), 0
     for dir in args.dirs:
         try:
-            _check(dir)
+            check(dir)
         except PiddError as error:  # One bad run must not hide the others.
             code = max(code, complain(error))
     return code
 
 
-def _check(dir: str) -> None:
+def _checker_for(spec: str) -> Callable[[str], None]:
+    from pidd_serve.process.loading import load_app
+    from pidd_serve.process.loop import run_to_end
+    from pidd_serve.turns.preview import preview
+
+    app = load_app(spec)
+
+    async def check(dir: str) -> None:
+        findings = await preview(dir, app)
+        for request_id, reason, message in findings:
+            verdict = f"would be held ({reason})" if reason else "could not be followed to its end"
+            print(one_line(f"{dir}: {request_id} {verdict}: {message}"))
+        held = sum(finding.reason is not None for finding in findings)
+        print(
+            one_line(f"{dir}: {'WOULD HOLD' if held else 'ok'}  held={held} unknown={len(findings) - held}"), flush=True
+        )
+        if held:
+            raise WouldHoldError(f"This code would hold turns of the run in {dir}. Mend it, or let them finish first.")
+
+    return lambda dir: run_to_end(check(dir))
+
+
+class WouldHoldError(PiddError):
+    code, exit_code = "WOULD_HOLD", 65
+
+
+def _check_rules(dir: str) -> None:
     layout = Layout(dir)
     if not layout.has_run():
         raise no_run(dir)

@@ -20,6 +20,7 @@ _REASONS: Final = {
     "transient_failure": "it met a passing failure",
     "effect_interrupted": "an effect was cut",
     "code_changed": "the code no longer fits its stored steps",
+    "replay_diverged": "a replay contradicted what is stored",
     "restart_limit": "it was interrupted too often",
     "stalled": "it went silent",
     "error": "it raised an error",
@@ -49,6 +50,11 @@ class JournalText:
             return [f"{data['requestId']}: the effect {_quoted(data['name'])} {_EFFECTS[data['phase']]}"]
         if kind == "door.ask":
             return self._ask(data)
+        if kind == "door.wake":
+            return [
+                f"on_wake failed, and is due again at {format_ms(data['wakeAt'])}",
+                *_barred(_lines(data["message"])),
+            ]
         return [f"{one_line(kind)}: {_json(data)}"]
 
     def _turn(self, turn: Json) -> list[str]:
@@ -61,6 +67,9 @@ class JournalText:
         elif turn["state"] == "waiting":
             line += f" until {format_ms(turn['wakeAt'])}" if "wakeAt" in turn else " for an answer"
         lines = [line, *_barred(_lines(turn.get("message")))]
+        if "accepted" in turn:
+            lines[0] += f", and a person has accepted the difference in {_json(turn['accepted'])}"
+        lines += _barred(_lines(turn.get("traceback", "").rstrip()))
         if "processLoss" in turn:
             lines.append(
                 "observed: " + ", ".join(f"{key}={_json(value)}" for key, value in turn["processLoss"].items())
@@ -71,6 +80,9 @@ class JournalText:
             self._resumable.discard(turn["requestId"])
         elif turn["state"] in ("held", "failed") and turn["requestId"] in self._resumable:
             lines.append("to resume it: " + self._command("resume", {"requestId": turn["requestId"]}))
+            if "accept: true" in turn.get("message", ""):
+                accept = {"requestId": turn["requestId"], "accept": True}
+                lines.append("to accept the difference: " + self._command("resume", accept))
         return lines
 
     def _ask(self, ask: Json) -> list[str]:

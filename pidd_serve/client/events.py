@@ -13,7 +13,7 @@ from pidd_serve.client.transport import Backoff, ConnectionLost, Transport
 from pidd_serve.errors import UnavailableError
 from pidd_serve.protocol.codec import decode
 from pidd_serve.protocol.states import OPEN_STATES
-from pidd_serve.protocol.turn_filter import data_of, events_of, half_events
+from pidd_serve.protocol.turn_filter import data_of, events_of, partial_events
 from pidd_serve.protocol.wire import Json
 
 
@@ -81,7 +81,7 @@ class StreamPosition:
         if partial is None:
             self._partial_sizes = None
         else:
-            self.take(half_events(partial, self._partial_sizes))
+            self.take(partial_events(partial, self._partial_sizes))
 
     def _end_run(self, state: str = "done") -> None:
         if self._run:

@@ -11,7 +11,7 @@ from pidd_serve.client.events import StreamPosition, read_events
 from pidd_serve.client.transport import Transport, error_of
 from pidd_serve.errors import TooManyWaitersError
 from pidd_serve.protocol.states import OPEN_STATES
-from pidd_serve.protocol.turn_filter import TurnScope, data_of, half_events
+from pidd_serve.protocol.turn_filter import TurnScope, data_of, partial_events
 from pidd_serve.protocol.wire import Json
 
 # The reply can arrive before the turn's last events. Those are only displayed, so we wait this long at most.
@@ -102,7 +102,7 @@ class TurnStream:
             scope.active = status.get("turn", {}).get("requestId") == self.request_id
         self._position.pending.popleft()
         if "generation" in snapshot:
-            self._position.pending.extendleft(reversed(half_events(snapshot["generation"]["message"])))
+            self._position.pending.extendleft(reversed(partial_events(snapshot["generation"]["message"])))
 
     def _own_events(self) -> Iterator[Json]:
         while self._position.pending:

@@ -50,7 +50,8 @@ async def answer(call: DoorCall) -> None:
 
 
 async def resume(call: DoorCall) -> None:
-    await call.reply(await call.instance.resume(wire.RESUME.parse(await call.body())["requestId"]))
+    body = wire.RESUME.parse(await call.body())
+    await call.reply(await call.instance.resume(body["requestId"], accept=body.get("accept", False)))
 
 
 async def status(call: DoorCall) -> None:

@@ -30,6 +30,7 @@ class TurnFields(TypedDict, total=False):
     wakeAt: int
     processLoss: Json | None
     accepted: list[str] | None  # The stored effects and asks that this resume has let stand.
+    traceback: str | None  # In the journal's entry alone.
     serverRestarts: int
     serverRestartWindowStartedAt: int | None
     failureRetries: int
@@ -41,6 +42,20 @@ class ShownTurn(TurnFields):
 
 class NamedTurn(ShownTurn):
     requestId: str
+
+
+class Difference(TypedDict, total=False):
+    """How a replay contradicted the stored past: it left some rows unmet, or one verb was changed."""
+
+    unmet: list[str]
+    changed: str
+    digest: str  # Of the changed verb, as the replay brought it.
+    rehearsal: bool  # A test's own replay found it, with no change of code.
+
+
+class Acceptance(TypedDict):
+    digest: str | None  # None covers any.
+    seen: bool  # A replay has come to the verb since.
 
 
 class TurnNotes(TypedDict, total=False):
@@ -55,7 +70,13 @@ class TurnNotes(TypedDict, total=False):
     crashes: int  # In a row, with no step finished between them.
     kept: int  # How many characters of the partial answer no replay will stream again.
     cut: list[list[int]]  # For each cut answer that began with such characters: its entry, and their number.
-    gap: float
+    heard: int  # The position of the newest result whose streamed consequences are among those characters.
+    failures: int  # The retries of the turn function itself, which has a budget apart from its steps'.
+    step_retry: bool  # The retry that it waits for is a step's, which holds up no other branch.
+    failed_steps: list[str]  # The steps whose failure ended it.
+    difference: Difference  # Why it is held, if its replay diverged.
+    unmet_accepted: list[str]  # Stored effects and asks that a replay need not reach.
+    changes_accepted: dict[str, Acceptance]  # By the verb's name.
 
 
 class Question(TypedDict):

@@ -15,7 +15,7 @@ def events_of(entry: Json) -> list[Json]:
     return [{"type": "message_start", "message": entry["model"][0]}, {"type": "message_end", "entry": entry}]
 
 
-def half_events(message: Json, seen: dict[int, int] | None = None) -> list[Json]:
+def partial_events(message: Json, seen: dict[int, int] | None = None) -> list[Json]:
     """The events for a half answer. `seen` is how much of each block a reader has, if it has had the start."""
     changes = [
         {"type": f"{block['type']}_delta", "contentIndex": index, "delta": rest}

@@ -118,7 +118,7 @@ SUBMIT: Final = Shape(
 )
 ABORT: Final = Shape({"requestId": REQUEST_ID})
 ANSWER: Final = Shape({"id": _STRING, "answer": _ANY}, required=("id", "answer"))
-RESUME: Final = Shape({"requestId": REQUEST_ID}, required=("requestId",))
+RESUME: Final = Shape({"requestId": REQUEST_ID, "accept": _FLAG}, required=("requestId",))
 
 
 def text_of(content: Content) -> str:

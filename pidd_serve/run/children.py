@@ -56,14 +56,15 @@ def _is_running_child(pid: int) -> bool:
 class Children:
     """Kept in a side file, unsynced: it has to survive `kill -9`, and no child survives a power cut."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | None) -> None:
+        """With no path, nothing can be adopted: it is killed at once."""
         self._path = path
         self._lock = threading.RLock()  # Steps adopt from threads, and the watchdog kills from one.
         self._prune_at = _FIRST_PRUNE_AT
-        self._closed = False
+        self._closed = path is None
         self._spare: BinaryIO | None = None  # Reading /proc takes a descriptor, and an app may leak all the others.
         try:
-            self._children = [AdoptedChild(*fields) for fields in decode(path.read_bytes())]
+            self._children = [AdoptedChild(*fields) for fields in decode(path.read_bytes())] if path else []
         except (FileNotFoundError, ValueError):
             self._children = []
 
@@ -168,7 +169,7 @@ class Children:
             self._spare = self._spare or open(os.devnull, "rb", buffering=0)  # noqa: SIM115
 
     def _save(self) -> None:
-        if self._closed:
+        if self._closed or self._path is None:
             return
         if not self._children:
             self._path.unlink(missing_ok=True)

@@ -78,7 +78,7 @@ def _disarm(tx: Tx) -> None:
     partial = PartialAnswer()
     partial.restore(tx)
     partial.cut(tx)
-    for turn in tx.settle_leftovers():
+    for turn in (*tx.settle_leftovers(), *tx.resumable_turns()):
         tx.end_turn(turn, "aborted")
     tx.update_run(name=None, generation=0, status="sleeping", detail=None, holder=None, address=None)
     for key in tx.timers():

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from itertools import groupby
 from typing import Any, Final
 
 from pidd_serve.limits import MAX_VALUE_BYTES
 from pidd_serve.protocol.codec import encode, quote
+from pidd_serve.protocol.turn_filter import partial_events
 from pidd_serve.protocol.wire import Json
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.tx import Tx
 
 _START: Final = '{"type":"message_start","message":{"role":"assistant","content":[]}}'
 
+# The turn that the running code belongs to, by its request's `seq`.
+author: Final[ContextVar[int | None]] = ContextVar("pidd_serve.author", default=None)
+
 
 class PartialAnswer:
     """Changed only by jobs, so that it always agrees with the events published so far."""
 
     def __init__(self) -> None:
+        self.author: int | None = None  # The turn that streams it. With a plain hook, any code may finish it.
         self.last_answer = 0  # The id of the newest assistant message that this instance has appended whole.
         self._reset()
 
@@ -78,6 +84,13 @@ class PartialAnswer:
         if kind == "pi.assistant":
             self.last_answer = tx.last_id
             self.drop(tx)
+        return entry
+
+    def append_beside(self, tx: Tx, kind: str, message: str) -> str:
+        """Append a message that is no part of this answer. Streams take it for its end, so it is sent again."""
+        entry = tx.append_message(kind, message)
+        if self.open and kind == "pi.assistant":
+            tx.events += map(encode, partial_events(self.message(tx)))
         return entry
 
     def cut(self, tx: Tx, stop_reason: str = "aborted") -> None:

@@ -12,6 +12,7 @@ from pidd_serve.errors import BadValueError, UsageError
 from pidd_serve.options import is_seconds
 from pidd_serve.protocol.codec import decode, encode_value
 from pidd_serve.protocol.wire import RUN_STATUSES, Json, encode_message
+from pidd_serve.run.partial_answer import author
 from pidd_serve.run.state import OpenRun
 from pidd_serve.store.schema import APP_TIMER
 from pidd_serve.store.tx import Tx
@@ -61,9 +62,12 @@ class Run:
     async def append_message(self, message: Json) -> Json:
         """Append a user's, an assistant's or a tool's message, and return its entry."""
         kind, encoded = encode_message(message)
+        partial, caller = self._state.partial, author.get()
 
         def append(tx: Tx) -> str:
-            return self._state.partial.append_message(tx, kind, encoded)
+            if partial.author in (None, caller):
+                return partial.append_message(tx, kind, encoded)
+            return partial.append_beside(tx, kind, encoded)
 
         entry: Json = decode(await self._use(self._store.commit, append))
         return entry
@@ -79,8 +83,7 @@ class Run:
     ) -> list[Json]:
         """Entries between two ids, oldest first. With a `limit` and no `after`, the newest ones."""
         for name, value in (("after", after), ("before", before), ("limit", limit)):
-            if value is not None and (type(value) is not int or not 0 <= value < 2**63):
-                raise BadValueError(f"{name} must be a whole number, 0 or more, not {value!r}.")
+            check_count(name, value)
         return await self._use(self._store.view, lambda reads: reads.entries(after, before, limit, kind, messages))
 
     async def remember(self, key: str, value: Any) -> None:
@@ -120,3 +123,8 @@ class Run:
         if not self._state.loop.is_running():
             raise UsageError("The event loop that opened this run is not running. Open and use a run on one loop.")
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._use(call, *args), self._state.loop))
+
+
+def check_count(name: str, value: object) -> None:
+    if value is not None and (type(value) is not int or not 0 <= value < 2**63):
+        raise BadValueError(f"{name} must be a whole number, 0 or more, not {value!r}.")

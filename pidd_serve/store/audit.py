@@ -141,7 +141,9 @@ class _Audit:
             ("running effects", sorted(running), sorted(k for k, phase in life.effects.items() if phase == "started")),
         ]
         if life.turn:
-            shown = {name: value for name, value in validated(life.turn).items() if name != "requestId"}
+            shown = {
+                name: value for name, value in validated(life.turn).items() if name not in ("requestId", "traceback")
+            }
             compared.append(("turn", request.shown_turn(), shown))
         elif request.state not in (None, "running", *END_STATES):  # A plain hook's turn has these with no entry.
             compared.append(("turn", request.state, None))

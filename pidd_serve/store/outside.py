@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import sqlite3
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from pidd_serve.errors import BadStoreError
+from pidd_serve.errors import BadStoreError, UnavailableError
 from pidd_serve.limits import WRITE_LOCK_WAIT_S
 from pidd_serve.store import migrations, schema
 from pidd_serve.store.counters import Counters
@@ -61,11 +61,8 @@ def read_raw(path: Path, query: Callable[[sqlite3.Connection], T]) -> T:
         # A read-only connection would create a log beside a store that has none, or fail where it may not.
         # `immutable` does neither, but takes no lock, so its result stands only if the store stayed closed.
         closed = _closed_stamp(path)
-        uri = f"{path.as_uri()}?{'immutable=1' if closed else 'mode=ro'}"
         try:
-            with closing(sqlite3.connect(uri, timeout=WRITE_LOCK_WAIT_S, isolation_level=None, uri=True)) as db:
-                db.executescript("PRAGMA temp_store = MEMORY; BEGIN")
-                migrations.show_as_current(db, schema.check_format(db, path))
+            with _connected(path, immutable=bool(closed)) as db:
                 result = query(db)
             if not closed or _closed_stamp(path) == closed:
                 return result
@@ -75,6 +72,34 @@ def read_raw(path: Path, query: Callable[[sqlite3.Connection], T]) -> T:
             elif _closed_stamp(path) == closed:
                 raise error if isinstance(error, BadStoreError) else schema.unreadable(path, error) from None
     raise schema.damaged(path, "it changed during every read")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[sqlite3.Connection]:
+    """For a read that cannot be tried again by itself. It fails if a closed store is opened and changed meanwhile."""
+    check(path)
+    closed = _closed_stamp(path)
+    try:
+        with _connected(path, immutable=bool(closed)) as db:
+            yield db
+    except sqlite3.Error as error:
+        if not closed or _closed_stamp(path) == closed:
+            raise schema.unreadable(path, error) from None
+    if closed and _closed_stamp(path) != closed:
+        raise ChangedError(f"The store {path} was opened while it was being read. Try again.")
+
+
+class ChangedError(UnavailableError):
+    pass
+
+
+@contextmanager
+def _connected(path: Path, *, immutable: bool) -> Iterator[sqlite3.Connection]:
+    uri = f"{path.as_uri()}?{'immutable=1' if immutable else 'mode=ro'}"
+    with closing(sqlite3.connect(uri, timeout=WRITE_LOCK_WAIT_S, isolation_level=None, uri=True)) as db:
+        db.executescript("PRAGMA temp_store = MEMORY; BEGIN")
+        migrations.show_as_current(db, schema.check_format(db, path))
+        yield db
 
 
 def _closed_stamp(path: Path) -> tuple[int, int] | None:

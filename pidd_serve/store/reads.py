@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any, Final
 
-from pidd_serve.limits import CHUNK_BYTES
+from pidd_serve.limits import CHUNK_BYTES, INLINE_RESULT_CHARS
 from pidd_serve.protocol.codec import decode, encode, quote
 from pidd_serve.protocol.process_loss import validated
 from pidd_serve.protocol.wire import Json
@@ -17,6 +17,12 @@ from pidd_serve.store.schema import APP, MESSAGE
 _REQUESTS: Final = f"SELECT {REQUEST_COLUMNS} FROM requests"
 _BY_REQUEST_ID: Final = f"{_REQUESTS} WHERE request_id = ?"
 _ASKS: Final = "SELECT id, request, name, state, shown, answer FROM asks"
+_STEPS: Final = f"""
+    SELECT name, kind, state, inside,
+        CASE WHEN kind IN ('ask', 'steers') OR length(value) <= {INLINE_RESULT_CHARS} THEN value END,
+        digest, cancelled, rowid
+    FROM steps
+"""
 _LAST_ID: Final = 2**63 - 1
 
 
@@ -130,6 +136,10 @@ class Reads:
         rows = self._rows(f"{_REQUESTS} WHERE state = 'held' ORDER BY seq DESC LIMIT ?", limit)
         return [Request(*row) for row in rows][::-1]
 
+    def resumable_turns(self) -> list[Request]:
+        """This reads every request."""
+        return [Request(*row) for row in self._rows(f"{_REQUESTS} WHERE state IN ('held', 'failed')")]
+
     def held_count(self) -> int:
         return int(self._one("SELECT count(*) FROM requests WHERE state = 'held'"))
 
@@ -147,12 +157,16 @@ class Reads:
         ).fetchone()
         return row and Request(*row)
 
-    def steps(self, request: Request) -> dict[str, Step]:
+    def steps(self, request: Request) -> list[Step]:
         """In the order in which they were last stored."""
-        query = "SELECT name, kind, state, inside, value FROM steps WHERE request = ? ORDER BY rowid"
-        rows = self._rows(query, request.seq)
-        steps = (Step(decode(name), kind, state, decode(inside), value) for name, kind, state, inside, value in rows)
-        return {step.name: step for step in steps}
+        return [_step(*row) for row in self._rows(f"{_STEPS} WHERE request = ? ORDER BY rowid", request.seq)]
+
+    def step(self, seq: int, name: str) -> Step:
+        return _step(*self._rows(f"{_STEPS} WHERE request = ? AND name = ?", seq, quote(name)).fetchone())
+
+    def step_value(self, position: int) -> str:
+        value: str = self._one("SELECT value FROM steps WHERE rowid = ?", position)
+        return value
 
     def running_effects(self) -> list[tuple[int, str]]:
         return [(seq, decode(name)) for seq, name in self._rows("SELECT request, name FROM running_effects")]
@@ -172,6 +186,21 @@ class Reads:
     def partial_saved_at(self) -> int | None:
         saved_at: int | None = self._one("SELECT at FROM half ORDER BY seq DESC LIMIT 1")
         return saved_at
+
+
+def _step(
+    name: str,
+    kind: Any,
+    state: Any,
+    inside: str,
+    value: str | None,
+    digest: bytes | None,
+    cancelled: str | None,
+    position: int,
+) -> Step:
+    parent = None if inside == "null" else decode(inside)
+    plain = name[1:-1] if "\\" not in name else decode(name)
+    return Step(plain, kind, state, parent, value, digest, tuple(decode(cancelled)) if cancelled else None, position)
 
 
 def _ask(id: str, request: int, name: str, state: Any, shown: str, answer: str | None) -> Ask:

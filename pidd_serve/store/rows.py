@@ -18,8 +18,8 @@ from pidd_serve.protocol.records import (
 from pidd_serve.protocol.states import FINAL_STATES, OPEN_STATES, TurnState
 from pidd_serve.protocol.wire import WhenBusy
 
-StepKind: TypeAlias = Literal["step", "effect", "sleep", "ask", "message", "history", "steers"]
-StepState: TypeAlias = Literal["started", "done", "failed", "dropped"]
+StepKind: TypeAlias = Literal["step", "effect", "sleep", "ask", "message", "history", "steers", "hold_if_cut"]
+StepState: TypeAlias = Literal["started", "done", "failed"]
 
 REQUEST_COLUMNS: Final = (
     "seq, request_id, input, digest, when_busy, status, message, state, position, parent, answer, turn, notes"
@@ -86,7 +86,24 @@ class Step(NamedTuple):
     kind: StepKind
     state: StepState
     inside: str | None = None
-    value: str = "null"  # JSON
+    value: str | None = "null"  # JSON. None stands for a large result, which `Reads.step_value` gives.
+    digest: bytes | None = None  # Of an effect's arguments.
+    # If the turn's code cancelled it: the position of the last result that the code had, and the age of the pass.
+    cancelled: tuple[int, float] | None = None
+    position: int = 0  # Rises in the order in which rows were last stored.
+
+    @property
+    def has_result(self) -> bool:
+        return self.state != "started"
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Nothing came of it that a verb must honour: a step that was cut or is to be retried, or a closed ask."""
+        return self.state == "started" and (self.kind == "step" or (self.kind == "ask" and self.value == "null"))
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.kind not in ("history", "steers")
 
 
 class Ask(NamedTuple):

@@ -81,7 +81,7 @@ CREATE TABLE pruned_requests (
 """
 
 # `requests`, `running_effects`, `asks` and `parks` summarise the journal, and are written in the same transaction.
-_TABLES: Final = f"""
+TABLES: Final = f"""
 {RUN_TABLE}
 INSERT INTO run VALUES ('null', 0, 'sleeping', 'null', 'null', 'null', 0, 'null', 0);
 
@@ -175,7 +175,7 @@ def create(path: Path) -> None:
             PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF;
             BEGIN;
             PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};
-            {_TABLES}
+            {TABLES}
             COMMIT;
             PRAGMA journal_mode = WAL;
             """

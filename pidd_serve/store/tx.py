@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import os
 import sqlite3
 from collections.abc import Callable
 from typing import Any, Final, Unpack
@@ -25,6 +27,7 @@ _SAVE_REQUEST: Final = f"""
     INSERT INTO requests ({", ".join(_ROW)}) VALUES ({", ".join("?" * len(_ROW))})
     ON CONFLICT (seq) DO UPDATE SET {", ".join(f"{column} = excluded.{column}" for column in _ROW[2:])}
 """
+_TO_THE_END: Final = "rowid = (SELECT max(rowid) + 1 FROM steps)"
 _JSON_COLUMNS: Final = ("name", "detail", "holder", "address")
 
 
@@ -56,9 +59,9 @@ class Tx(Reads):
         self.flush()
         return self._db.execute(sql, values)
 
-    def _write(self, sql: str, *values: object) -> None:
+    def _write(self, sql: str, *values: object) -> sqlite3.Cursor:
         self.writes += 1
-        self._db.execute(sql, values)
+        return self._db.execute(sql, values)
 
     def request(self, request_id: str) -> Request | None:
         return self._unwritten.get(request_id) or super().request(request_id)
@@ -174,9 +177,10 @@ class Tx(Reads):
     def _journal_turn(self, request: Request, fields: TurnFields) -> None:
         shown = f'"state":"{request.state}"'
         if fields or request.turn:
+            traceback = fields.pop("traceback", None)
             merged = {name: value for name, value in request.turn.items() if name in COUNTERS} | dict(fields)
             request.turn = validated({name: value for name, value in merged.items() if value is not None})
-            shown = encode(request.shown_turn())[1:-1]
+            shown = encode(request.shown_turn())[1:-1] + (f',"traceback":{quote(traceback)}' if traceback else "")
             if lane := request.turn.get("lane"):
                 self._counters.retries[lane] += 1
             if request.state == "held":
@@ -196,20 +200,45 @@ class Tx(Reads):
 
     # Steps, effects and asks
 
-    def save_step(self, request: Request, step: Step) -> None:
+    def save_step(self, request: Request, step: Step) -> Step:
+        """Store a row at the end of the order, in place of any other of its name. Returns it with its position."""
+        return step._replace(position=self._write_step(request, step, "REPLACE INTO {}"))
+
+    def note_step(self, request: Request, step: Step) -> None:
+        """Store a row, unless there is one of its name. That one only takes its `cancelled`."""
+        mark = "ON CONFLICT (request, name) DO UPDATE SET cancelled = coalesce(excluded.cancelled, cancelled)"
+        self._write_step(request, step, f"INSERT INTO {{}} {mark}")
+
+    def _write_step(self, request: Request, step: Step, statement: str) -> int:
         if not request.notes.get("steps"):
             request.notes["steps"] = True
             self.save(request)
-        values = request.seq, quote(step.name), step.kind, step.state, encode(step.inside), step.value
-        self._write("REPLACE INTO steps (request, name, kind, state, inside, value) VALUES (?, ?, ?, ?, ?, ?)", *values)
+        inside, cancelled = encode(step.inside), step.cancelled and encode(step.cancelled)
+        values = request.seq, quote(step.name), step.kind, step.state, inside, step.value, step.digest, cancelled
+        return self._write(statement.format("steps VALUES (?, ?, ?, ?, ?, ?, ?, ?)"), *values).lastrowid or 0
 
-    def forget_failed_steps(self, request: Request) -> None:
-        """They stay as started, which tells a replay where its new work begins."""
-        self._write(
-            "UPDATE steps SET state = 'started', value = 'null'"
-            " WHERE request = ? AND kind = 'step' AND state = 'failed'",
-            request.seq,
-        )
+    def restore_step(self, request: Request, name: str) -> Step:
+        """Take back a row's cancellation, and move it to the end of the order."""
+        update = f"UPDATE steps SET {_TO_THE_END}, cancelled = NULL WHERE request = ? AND name = ?"
+        self._write(update, request.seq, quote(name))
+        return self.step(request.seq, name)
+
+    def forget_failures(self, request: Request, named: list[str]) -> None:
+        """Forget the failures of these steps, and of those since the last effect and the last answered ask.
+
+        The rows stay as placeholders. What the code cancelled after such a failure counts as not cancelled.
+        """
+        steps = self.steps(request)
+        acts = (step for step in steps if step.kind == "effect" or (step.kind, step.state) == ("ask", "done"))
+        last_act = max((step.position for step in acts), default=0)
+        failed = [step for step in steps if (step.kind, step.state) == ("step", "failed")]
+        forgotten = {step.position for step in failed if step.position > last_act or step.name in named}
+        first = min(forgotten, default=math.inf)
+        for step in steps:
+            if step.position in forgotten or (step.is_placeholder and step.value != "null"):  # Or its count of retries.
+                self._write("UPDATE steps SET state = 'started', value = 'null' WHERE rowid = ?", step.position)
+            if step.cancelled and step.cancelled[0] >= first:
+                self._write("UPDATE steps SET cancelled = NULL WHERE rowid = ?", step.position)
 
     def mark_effect(self, request: Request, name: str, phase: str) -> None:
         if phase == "started":
@@ -220,7 +249,8 @@ class Tx(Reads):
 
     def open_ask(self, request: Request, name: str, asked: Question) -> str:
         """`asked` holds the question and any choices. Returns the ask's id."""
-        id = f"ask-{self.last_id + 1}"
+        # The random part keeps a restored copy of the run from giving another question the same id.
+        id = f"ask-{self.last_id + 1}-{os.urandom(6).hex()}"
         shown = {"id": id, "requestId": request.request_id, **asked}
         self._write(
             "INSERT INTO asks VALUES (?, ?, ?, 'open', ?, NULL)", quote(id), request.seq, quote(name), encode(shown)
@@ -231,9 +261,8 @@ class Tx(Reads):
     def answer_ask(self, ask: Ask, answer: Any, by: str | None = None) -> None:
         self._write("UPDATE asks SET state = 'answered', answer = ? WHERE id = ?", canonical(answer), quote(ask.id))
         self._write(
-            "UPDATE steps SET rowid = (SELECT max(rowid) + 1 FROM steps), state = 'done', value = ?"
-            " WHERE request = ? AND name = ?",
-            encode({"id": ask.id, "question": ask.shown["question"], "answer": answer}),
+            f"UPDATE steps SET {_TO_THE_END}, state = 'done', value = ? WHERE request = ? AND name = ?",
+            encode({**ask.shown, "answer": answer}),
             ask.request,
             quote(ask.name),
         )
@@ -244,7 +273,9 @@ class Tx(Reads):
         for ask in self.open_asks():
             if ask.request == request.seq and which(ask):
                 self._write("UPDATE asks SET state = 'closed' WHERE id = ?", quote(ask.id))
-                self._write("DELETE FROM steps WHERE request = ? AND name = ?", ask.request, quote(ask.name))
+                self._write(
+                    "UPDATE steps SET value = 'null' WHERE request = ? AND name = ?", ask.request, quote(ask.name)
+                )
                 self._resolve_ask(ask, {"closed": True})
 
     def _resolve_ask(self, ask: Ask, outcome: Json) -> None:

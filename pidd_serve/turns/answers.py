@@ -1,4 +1,4 @@
-"""A turn's answer: the half that is streamed, what a cut leaves of it, and the final message.
+"""A turn's answer: the part that is streamed, what a cut leaves of it, and the final message.
 
 A replay is silent up to the last thing that was stored, so the text that was streamed before then never comes
 again. The turn's notes say where that text is: `kept` is how much of the partial answer it makes up, and `cut` lists
@@ -16,12 +16,13 @@ from pidd_serve.store.rows import Request
 from pidd_serve.store.tx import Tx
 
 
-def keep(tx: Tx, partial: PartialAnswer, turn: Request) -> None:
+def keep(tx: Tx, partial: PartialAnswer, turn: Request, heard: int) -> None:
     """No later pass will stream again what has been streamed so far."""
-    if partial.open and turn.notes.get("kept") != partial.chars:
+    if partial.open:
         partial.save(tx)
         turn.notes["kept"] = partial.chars
-        tx.save(turn)
+    turn.notes["heard"] = heard
+    tx.save(turn)
 
 
 def cut(tx: Tx, partial: PartialAnswer, turn: Request, stop_reason: str = "aborted") -> None:
@@ -32,9 +33,9 @@ def cut(tx: Tx, partial: PartialAnswer, turn: Request, stop_reason: str = "abort
             turn.notes.setdefault("cut", []).append([tx.last_id, kept])
 
 
-def appended(tx: Tx, turn: Request) -> None:
+def appended(tx: Tx, turn: Request, heard: int) -> None:
     """The newest entry is an assistant message. It is the turn's answer so far, in place of all that was streamed."""
-    turn.answer = tx.last_id
+    turn.answer, turn.notes["heard"] = tx.last_id, heard
     turn.notes.pop("kept", None)
     turn.notes.pop("cut", None)
     tx.save(turn)

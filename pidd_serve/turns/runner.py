@@ -6,29 +6,32 @@ Its state changes only in jobs, so it is always that of the store.
 from __future__ import annotations
 
 import contextvars
-import inspect
 import math
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Final
 
 from pidd_serve.door.context import InstanceContext
 from pidd_serve.door.driver import busy_error
 from pidd_serve.door.inputs import AbortResult, DoorInput
-from pidd_serve.errors import BadRequestError, BadValueError, ConflictError, FencedError, NotFoundError, QueueFullError
+from pidd_serve.errors import BadRequestError, ConflictError, FencedError, NotFoundError, QueueFullError
 from pidd_serve.limits import MAX_QUEUED_TURNS
 from pidd_serve.protocol.codec import canonical, encode
-from pidd_serve.protocol.states import OPEN_STATES, TurnState
-from pidd_serve.store.rows import Request, Step
+from pidd_serve.protocol.states import OPEN_STATES
+from pidd_serve.store.rows import Request
 from pidd_serve.store.tx import Tx
-from pidd_serve.turns import answers
-from pidd_serve.turns.endings import Ended, Ending, Interrupted, Rested, Returned, ending_of, next_state
+from pidd_serve.turns import outcomes
+from pidd_serve.turns.endings import Ended, Ending, Interrupted, Rehearsed, Rested, Returned
 from pidd_serve.turns.lanes import Lanes
-from pidd_serve.turns.passes import Pass
 from pidd_serve.turns.queue import Queue
+from pidd_serve.turns.replay.lifecycle import Phase
+from pidd_serve.turns.replay.passes import Pass
+from pidd_serve.turns.replay.rehearsal import RehearsalPass
+from pidd_serve.turns.resuming import queue_again
 from pidd_serve.turns.steers import joined_steers, read_input, say_once
 from pidd_serve.turns.turn import Turn
 from pidd_serve.util import logs
-from pidd_serve.util.tasks import caught, poll_until
+from pidd_serve.util.tasks import caught
 
 # An abort's reply waits this long for the turn's code to go, so that the run is usually at rest by then.
 _ABORT_SETTLE_S: Final = 0.25
@@ -44,7 +47,9 @@ class Runner:
         self._pass: Pass | None = None  # The code that is running. It may outlast an aborted turn.
         self._alarm: int | None = None  # Wakes a waiting turn that has no pass.
         self._started = False
-        self._variables = contextvars.copy_context()
+        self._variables = (
+            contextvars.copy_context()
+        )  # Each pass starts from these, not from those of a client's request.
 
     # Opening
 
@@ -61,7 +66,7 @@ class Runner:
         if self._current is None:
             context.partial.cut(tx)
         else:
-            context.feed.start_run(tx, self._current.request_id)
+            self._make_current(tx, self._current)
 
     async def open(self) -> None:
         if hasattr(self._fn, "open"):
@@ -86,8 +91,8 @@ class Runner:
         return len(self._queue)
 
     def resting_until(self) -> float | None:
-        turn = self._current
-        if turn is None or turn.state != "waiting" or (self._pass and not self._pass.resting()):
+        turn, pass_ = self._current, self._pass
+        if turn is None or turn.state != "waiting" or (pass_ and (pass_.resting.busy or not pass_.may_rest())):
             return None
         return float(turn.turn.get("wakeAt", math.inf))
 
@@ -96,7 +101,7 @@ class Runner:
 
     def draining(self) -> bool:
         pass_ = self._pass
-        return pass_ is not None and bool(pass_.effects if pass_.closed else not pass_.resting())
+        return pass_ is not None and (not pass_.may_rest() if pass_.is_running() else bool(pass_.life.effects))
 
     # What clients ask for
 
@@ -115,8 +120,6 @@ class Runner:
             self._begin(tx, request, input, content)
         else:
             self._queue.add(request)
-            if self._pass is not None and request.when_busy == "steer":
-                self._pass.review(tx)  # Calls of `steers` that found none must find none on a replay too.
 
     async def linger(self) -> None:
         """A turn's end is all that `wait` waits for."""
@@ -136,15 +139,15 @@ class Runner:
                 if pass_ is not None:
                     pass_.close(None)
             for request in withdrawn:
-                self._end(tx, request, "aborted")
+                outcomes.end_turn(tx, request, "aborted")
             self._advance(tx)
             return bool(turn or withdrawn), pass_ if turn else None
 
         aborted, pass_ = await self._context.store.commit(job)
         if pass_ is not None:
             bound = self._context.options.abort_timeout
-            await poll_until(lambda: not pass_.effects, bound * 0.55)
-            await poll_until(lambda: self._pass is not pass_, min(_ABORT_SETTLE_S, bound / 5))
+            await self._context.changes.until(lambda: not pass_.life.effects, bound * 0.55)
+            await self._context.changes.until(lambda: self._pass is not pass_, min(_ABORT_SETTLE_S, bound / 5))
         return "aborted" if aborted else "idle"
 
     def answer(self, tx: Tx, id: str, answer: Any, by: str | None) -> None:
@@ -152,8 +155,7 @@ class Runner:
         if ask is None:
             raise NotFoundError(f"There is no ask with the id {id[:80]!r}. GET /status lists the open ones.")
         turn, pass_ = self._current, self._pass
-        # An open ask is unsaved only in the moment after the function has given up on it.
-        if ask.state == "closed" or (ask.state == "open" and pass_ is not None and ask.name in pass_.unsaved):
+        if ask.state == "closed":
             raise ConflictError(f"The ask {id!r} was closed unanswered. GET /status lists the open ones.")
         if ask.state == "answered":
             if ask.answer != canonical(answer):
@@ -165,9 +167,9 @@ class Runner:
         tx.answer_ask(ask, answer, by)
         turn.notes.pop("crashes", None)
         tx.save(turn)
-        if pass_ is not None and not pass_.closed:
-            pass_.take_answer(tx, Step(ask.name, "ask", "done", None, encode({**ask.shown, "answer": answer})))
-        elif "lane" not in turn.turn:  # Or else the retry finds the answer.
+        if pass_ is not None and pass_.is_running():
+            pass_.take_answer(tx, tx.step(ask.request, ask.name))
+        elif "lane" not in turn.turn or turn.notes.get("step_retry"):  # Or else the retry finds the answer.
             if self._can_start():
                 self._begin(tx, turn)
             elif turn.state == "waiting":
@@ -182,10 +184,7 @@ class Runner:
                 f"Only a held or failed turn can be resumed, and {request_id!r} is {turn.state or turn.status}."
             )
         self.check_room(reject_if_busy=False)
-        tx.forget_failed_steps(turn)
-        turn.turn, turn.position, turn.parent, turn.when_busy = {}, tx.last_id + 1, None, "followUp"
-        turn.notes.pop("crashes", None)
-        tx.move_turn(turn, "queued")
+        queue_again(tx, turn, accept=accept)
         self._queue.add(turn)
         self._advance(tx)
         return turn
@@ -197,7 +196,7 @@ class Runner:
         self._silence_alarm()
         if pass_ is not None:
             pass_.interrupt()
-            await poll_until(lambda: pass_.wound_down, math.inf)
+            await context.changes.until(lambda: pass_.life.phase is Phase.ENDED)
         context.post(lambda tx: context.feed.end_run(tx, (self._current and self._current.state) or "done"))
         if hasattr(self._fn, "close"):
             await context.call_bounded("close", self._fn.close)
@@ -228,134 +227,90 @@ class Runner:
         self._context.store.post(self._advance)
 
     def _begin(self, tx: Tx, turn: Request, input: DoorInput | None = None, content: str | None = None) -> None:
-        context = self._context
         input = input or read_input(tx, turn.input)
-        stored = tx.steps(turn) if turn.notes.get("steps") else {}
         if self._current is not turn:
-            self._current = turn
-            context.feed.start_run(tx, turn.request_id)
+            self._make_current(tx, turn)
         self._silence_alarm()
-        after_failure = turn.state == "queued" or turn.turn.get("lane") == "transient_failure"
         turn.notes["replay"] = self._replay
+        turn.notes.pop("working", None)
         tx.move_turn(turn, "running")
         say_once(tx, turn, input, content)
         for steer in joined_steers(tx, turn):
             if steer.state not in OPEN_STATES:  # It ended with the turn, which has been resumed since.
                 tx.move_turn(steer, "running")
-        pass_ = self._pass = Pass(context, turn, input, stored, replayable=self._replay, on_close=self._conclude)
-        tx.after.append(lambda: self._launch(pass_, Turn(pass_, self._queue, after_failure=after_failure)))
+        self._open_pass(tx, turn, input)
+
+    def _make_current(self, tx: Tx, turn: Request) -> None:
+        self._current, self._context.partial.author = turn, turn.seq
+        self._context.feed.start_run(tx, turn.request_id)
+
+    def _open_pass(self, tx: Tx, turn: Request, input: DoorInput, repeats: Pass | None = None) -> None:
+        stored = tx.steps(turn) if turn.notes.get("steps") else []
+        kind = RehearsalPass if self._context.spec.rehearse else Pass
+        pass_ = kind(self._context, turn, stored, self._lanes, replayable=self._replay, on_close=self._conclude)
+        if isinstance(pass_, RehearsalPass):
+            pass_.follow(repeats)
+        self._pass, self._input = pass_, input
+        tx.after.append(lambda: pass_.launch(self._fn, Turn(pass_, input, self._queue), self._variables))
 
     def _silence_alarm(self) -> None:
-        self._context.timers.cancel(self._alarm)
-        self._alarm = None
+        if self._alarm is not None:
+            self._context.timers.cancel(self._alarm)
+            self._alarm = None
 
-    def _launch(self, pass_: Pass, turn: Turn) -> None:
-        if not pass_.closed:
-            # In a context of its own, or it would inherit that of whichever task began the batch.
-            pass_.task = self._variables.run(self._context.tasks.start, self._play(pass_, turn))
-            pass_.watch_for_stall()
-
-    async def _play(self, pass_: Pass, turn: Turn) -> None:
-        value, error = (None, None) if pass_.closed else await caught(self._enter, turn)
-        pass_.task = None
-        if error is not None:
-            pass_.track_abandoned(error)
-        if self._context.store.fence:
-            pass_.close(None)
-        elif not pass_.closed:
-            ending = (
-                Returned(value) if error is None else ending_of(error, self._context, pass_.request, pass_.output_at)
-            )
-            pass_.close(ending)
-
-    def _enter(self, turn: Turn) -> Awaitable[object]:
-        work = self._fn(turn)
-        if not inspect.isawaitable(work):
-            raise BadValueError("The turn function is not async. Write it with `async def`, and `return`, not `yield`.")
-        return work
-
-    def _conclude(self, pass_: Pass, ending: Ending | None) -> None:
+    def _conclude(self, pass_: Pass) -> None:
         """A pass has closed. Once its code has ended, its ending is stored and the next turn may start."""
         context = self._context
 
         def job(tx: Tx) -> None:
-            if ending is not None and not pass_.recorded:
-                self._record(tx, pass_.request, ending)
-            if not context.stop.stuck:
+            if pass_.ending is not None and not pass_.recorder.ended:
+                self._record(tx, pass_.turn, pass_.ending)
+            if self._pass is pass_ and not context.stop.stuck:
                 self._pass = None
                 self._advance(tx)
-            context.note_work_ended()
+            context.worked_at = time.monotonic()
 
         async def wind_down() -> None:
             await caught(context.store.commit, lambda tx: None)  # An abort is on disk before the turn hears of it.
-            if not await pass_.wind_down():
-                logs.error("turn did not stop", requestId=pass_.request.request_id, harness=context.harness)
+            if not await pass_.life.wind_down(pass_.scheduler.branches, pass_.scheduler.pending):
+                logs.error("turn did not stop", requestId=pass_.turn.request_id, harness=context.harness)
                 context.stop.stuck = FencedError(
-                    f"The code of turn {pass_.request.request_id!r} was still running a whole --abort-timeout after it "
+                    f"The code of turn {pass_.turn.request_id!r} was still running a whole --abort-timeout after it "
                     "was cancelled, so this instance gave up. Start the run again. Async steps can be cancelled."
                 )
                 context.stop.ask("fence")
             context.store.post(job)
-            pass_.wound_down = True
 
         if pass_.has_code_running():
-            context.tasks.start(wind_down())
+            task = context.tasks.start(wind_down(), self._variables.copy())
+            task.add_done_callback(lambda _: pass_.end())
         else:
             context.store.post(job)
-            pass_.wound_down = True
-
-    # Recording endings
+            pass_.end()
 
     def _record(self, tx: Tx, turn: Request, ending: Ending) -> None:
-        partial, pass_ = self._context.partial, self._pass
+        context, pass_ = self._context, self._pass
         if pass_ is not None:
-            pass_.recorded = True
-        if isinstance(ending, Returned):
-            try:
-                final = answers.final_message(tx, partial, turn, ending.value)
-            except BadValueError as error:
-                ending = Ended("failed", "error", error.message, "error")
-            else:
-                if final is not None:
-                    self._context.partial.append_message(tx, "pi.assistant", final)
-                    answers.appended(tx, turn)
-                self._end(tx, turn, "done")
-                return
-        if pass_ is not None:
-            pass_.save_unsaved(tx)
-        if isinstance(ending, Rested):
+            pass_.recorder.flush(tx)
+            pass_.recorder.ended = True
+        if isinstance(ending, Rehearsed) and not context.stop.reason:
+            self._open_pass(tx, turn, self._input, pass_)
+        elif isinstance(ending, Returned):
+            outcomes.record_return(tx, context, turn, ending)
+        elif isinstance(ending, Ended):
+            outcomes.record_end(tx, context, turn, ending)
+        elif isinstance(ending, Rested):
             assert pass_ is not None
             # An answer that came after the pass had closed has made the turn due.
-            pass_.record_wait(tx, min(filter(None, (ending.wake_at, turn.turn.get("wakeAt"))), default=None))
-        elif isinstance(ending, Ended):
-            answers.cut(tx, partial, turn, ending.stop_reason)
-            self._end(tx, turn, ending.state, reason=ending.reason, message=ending.message)
+            wake_at = min(filter(None, (ending.wake_at, turn.turn.get("wakeAt"))), default=None)
+            pass_.recorder.record_wait(tx, wake_at, working=False)
         else:
-            answers.cut(tx, partial, turn)
-            state, fields = next_state(tx, turn, ending, self._lanes, replay=self._may_replay(turn))
-            if state != "waiting":
-                self._end(tx, turn, state, **fields)
-                return
-            if tx.open_asks():  # For those that a step or an effect made, the code that would hear the answer is gone.
-                steps = tx.steps(turn)
-                tx.close_asks(turn, lambda ask: steps[ask.name].inside is not None)
-            turn.notes.pop("working", None)
-            tx.move_turn(turn, state, **fields)
-
-    def _end(self, tx: Tx, turn: Request, state: TurnState, **fields: Any) -> None:
-        turn.notes.pop("working", None)
-        asks = tx.open_asks() if turn is self._current and "cut" in turn.notes and state in ("held", "failed") else ()
-        tx.end_turn(turn, state, **fields)
-        for ask in asks:  # It will be asked anew, and what was streamed before it must not come again.
-            tx.save_step(turn, Step(ask.name, "step", "started"))
-        for steer in joined_steers(tx, turn):
-            if steer.state in OPEN_STATES:
-                steer.answer = turn.answer
-                tx.end_turn(steer, state, reason=fields.get("reason"), message=fields.get("message"))
-        if turn is self._current:
-            self._current = None
+            interrupted = Interrupted("drain") if isinstance(ending, Rehearsed) else ending
+            outcomes.record_interruption(tx, context, turn, interrupted, self._lanes, replay=self._may_replay(turn))
+        if turn.state not in OPEN_STATES:
+            self._current = context.partial.author = None
             self._silence_alarm()
-            self._context.feed.end_run(tx, state)
+            context.feed.end_run(tx, turn.state or "done")
 
 
 def _continues_at_once(turn: Request) -> bool:

@@ -33,15 +33,15 @@ def warning(event: str, /, **fields: object) -> None:
 
 def error(event: str, cause: BaseException | None = None, /, **fields: object) -> None:
     """Give `cause` only where its traceback helps: in the user's code, or for a bug of ours."""
-    logger.error(_Event(event, fields), exc_info=cause and (type(cause), cause, _from_users_code(cause.__traceback__)))
+    logger.error(_Event(event, fields), exc_info=cause and (type(cause), cause, from_users_code(cause)))
 
 
-def _from_users_code(whole: TracebackType | None) -> TracebackType | None:
-    """A traceback less the frames that led us to the user's code. If it never got there, all of it."""
-    rest = whole
+def from_users_code(error: BaseException) -> TracebackType | None:
+    """Its traceback, less the frames that led us to the user's code. If it never got there, all of it."""
+    rest = error.__traceback__
     while rest and rest.tb_frame.f_globals.get("__name__", "").partition(".")[0] in ("pidd_serve", "importlib"):
         rest = rest.tb_next
-    return rest or whole
+    return rest or error.__traceback__
 
 
 class _TextFormatter(logging.Formatter):

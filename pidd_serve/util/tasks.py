@@ -6,6 +6,7 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextvars import Context
 from typing import Any, Final, TypeVar
 
 from pidd_serve.util import logs
@@ -26,8 +27,8 @@ class Tasks:
         self._loop = asyncio.get_running_loop()
         self._live: set[asyncio.Task[Any]] = set()
 
-    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = self._loop.create_task(work)
+    def start(self, work: Coroutine[Any, Any, T], context: Context | None = None) -> asyncio.Task[T]:
+        task = self._loop.create_task(work, context=context)
         self._live.add(task)
         task.add_done_callback(self._reap)
         return task

@@ -38,8 +38,8 @@ BUGS = {
         "dispatched with no admission",
     ),
     "start-an-effect-before-its-intent-is-synced": Bug(
-        "await pass_.commit(begin)",
-        "self._context.store.post(begin); intended = True",
+        "self._pass.commit(self._store_intent, self._launch)",
+        "self._launch(True); self._pass.commit(self._store_intent)",
         f"{ORDER}[approval]",
         "began with no intent on disk",
     ),
@@ -65,8 +65,8 @@ BUGS = {
         "taken-once|/submit .*other",
     ),
     "start-a-cut-effect-again": Bug(
-        'pass_.meet(name, "effect")',
-        r'(met if (met := \g<0>) and met.state != "started" else None)',
+        "return self.step is not None and not self.step.is_placeholder",
+        "return False",
         f"{SWEEP}[approval-kill-after]",
         "effect-once|repeated: ",
     ),

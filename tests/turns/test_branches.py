@@ -9,7 +9,6 @@ import anyio
 import pytest
 
 from pidd_serve import TransientError
-from pidd_serve.turns import drops, passes
 from tests.turns.support import DAY_S, Gate, data, eager, effects, ended, race, states, until
 
 
@@ -210,9 +209,7 @@ async def test_a_verb_that_ran_out_of_time_does_so_again_on_a_replay(serve, verb
     assert [ask["phase"] for ask in data(run, "door.ask")] == (["requested", "resolved"] if verb == "ask" else [])
 
 
-async def test_an_ask_that_new_code_no_longer_gives_up_on_is_asked_anew(serve, monkeypatch):
-    monkeypatch.setattr(drops, "CATCH_UP_QUIET_S", 0.01)
-
+async def test_an_ask_that_new_code_no_longer_gives_up_on_is_asked_anew(serve):
     async def impatient(t):
         await race(ask=t.ask("approve", "Pay?"), quick=t.step("quick", int))
         await t.ask("go", "Go on?")
@@ -323,8 +320,7 @@ async def test_a_turn_is_not_waiting_between_the_steps_of_another_branch(serve):
     assert states(run, "r1") == ["queued", "running", "waiting"]
 
 
-async def test_a_replay_does_not_rest_before_it_has_reached_a_stored_deadline(serve, monkeypatch):
-    monkeypatch.setattr(passes, "CATCH_UP_QUIET_S", 60)
+async def test_a_replay_does_not_rest_before_it_has_reached_a_stored_deadline(serve):
     detour = Gate()
 
     async def turn(t):

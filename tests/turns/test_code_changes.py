@@ -4,13 +4,7 @@ import asyncio
 
 import pytest
 
-from pidd_serve.turns import passes
 from tests.turns.support import DAY_S, Gate, data, effects, until
-
-
-@pytest.fixture(autouse=True)
-def short_catch_up(monkeypatch):
-    monkeypatch.setattr(passes, "CATCH_UP_QUIET_S", 0.1)
 
 
 async def original(t):
@@ -91,14 +85,12 @@ async def test_a_new_effect_waits_for_a_slow_branch_to_reach_the_stored_one(serv
 
 
 @pytest.mark.parametrize("verb", ["effect", "sleep"])
-async def test_a_replay_waits_for_a_branch_as_long_as_that_was_between_verbs_before(serve, verb):
+async def test_a_replay_waits_for_a_branch_that_is_busy_on_its_way_to_what_it_stored(serve, verb):
     detour = Gate()
 
     async def turn(t):
         async def behind():
-            if t.run.generation == 1:
-                t._pass.began -= 50  # As if it had taken that long to get here.
-            else:
+            if t.run.generation > 1:
                 await detour.wait()
             await getattr(t, verb)("behind", int if verb == "effect" else DAY_S)
 

@@ -169,7 +169,7 @@ async def test_history_is_the_same_on_a_replay_and_holds_no_queued_input(serve):
 
 
 async def test_history_is_the_same_after_a_crash_that_follows_a_message_at_once(serve, monkeypatch):
-    monkeypatch.setattr("pidd_serve.turns.turn.REACTION_S", 60)
+    monkeypatch.setattr("pidd_serve.turns.replay.recorder.SAVE_SOON_S", 60)
     gate, seen = Gate(), []
 
     async def turn(t):

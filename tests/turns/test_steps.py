@@ -225,7 +225,9 @@ async def test_a_message_is_appended_once_over_all_passes(serve):
 
 
 async def test_a_turn_costs_two_syncs_a_step_one_and_an_effect_two(serve, monkeypatch):
-    monkeypatch.setattr("pidd_serve.turns.turn.REACTION_S", 60)  # A slow step would give `steers` a sync of its own.
+    monkeypatch.setattr(
+        "pidd_serve.turns.replay.recorder.SAVE_SOON_S", 60
+    )  # A slow step would give `steers` a sync of its own.
 
     async def turn(t):
         for number in range(10 if t.text else 0):

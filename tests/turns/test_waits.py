@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from pidd_serve import BadRequestError, ConflictError, NotFoundError, TransientError, Turns
-from pidd_serve.turns import passes
+from pidd_serve.turns.replay import resting
 from tests.turns.support import DAY_S, Gate, data, ended, states
 
 
@@ -109,7 +109,7 @@ async def test_an_answer_during_a_retrys_delay_is_kept_for_the_retry(serve):
 
 async def test_a_silent_turn_stalls_but_not_one_that_waits_or_shows_signs_of_life(serve, monkeypatch):
     limit, now = 0.02, [time.monotonic()]
-    monkeypatch.setattr(passes, "time", SimpleNamespace(monotonic=lambda: now[0]))  # Only the test makes time pass.
+    monkeypatch.setattr(resting, "time", SimpleNamespace(monotonic=lambda: now[0]))  # Only the test makes time pass.
 
     async def spend(limits):
         now[0] += limits * limit

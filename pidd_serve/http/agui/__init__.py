@@ -19,7 +19,7 @@ from pidd_serve.http.streams import PING, frames, send_events
 from pidd_serve.protocol.codec import canonical, decode, encode
 from pidd_serve.protocol.records import Submit
 from pidd_serve.protocol.states import OPEN_STATES
-from pidd_serve.protocol.turn_filter import TurnScope, events_of, half_events
+from pidd_serve.protocol.turn_filter import TurnScope, events_of, partial_events
 from pidd_serve.protocol.wire import Json
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Ask
@@ -103,7 +103,7 @@ class _Reply:
             yield
         self._scope.begin(snapshot.fields)
         if "generation" in snapshot.fields:
-            self._take(half_events(snapshot.fields["generation"]["message"]))
+            self._take(partial_events(snapshot.fields["generation"]["message"]))
         outcome = instance.context.tasks.start(caught(instance.turn_end, self._submit))
         outcome.add_done_callback(lambda _: reader.finish("ended"))
         try:

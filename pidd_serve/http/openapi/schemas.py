@@ -44,6 +44,7 @@ REPLIES: Final[dict[str, Json]] = {
         serverRestarts=_INTEGER,
         serverRestartWindowStartedAt=_EPOCH_MS,
         failureRetries=_INTEGER,
+        accepted=_array(STRING),
         processLoss={"type": "object"},
     ),
     "Record": _object(

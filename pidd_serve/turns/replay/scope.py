@@ -1,0 +1,46 @@
+"""Where in a turn some code is: in the turn function itself, or in the function of a step or an effect."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any, Final, Protocol
+
+
+class Observer(Protocol):
+    """Is told what a pass's code asks of the event loop."""
+
+    def callback_scheduled(self) -> None: ...
+
+    def task_created(self, task: asyncio.Future[Any], scope: Scope) -> None: ...
+
+    def job_submitted(
+        self, job: concurrent.futures.Future[Any], awaited: asyncio.Future[Any], scope: Scope
+    ) -> None: ...
+
+
+class Scope:
+    """Tasks, callbacks and threads inherit their scope through `current`."""
+
+    __slots__ = ("abandoned", "counts", "in_effect", "name", "observer", "parent", "streamed", "watched")
+
+    def __init__(self, observer: Observer, parent: Scope | None = None, name: str | None = None, effect: bool = False):
+        self.observer, self.parent, self.name = observer, parent, name
+        self.in_effect: bool = effect or (parent is not None and parent.in_effect)
+        # Whether its code must be blocked before a result goes out. A step's code matters only once it uses verbs.
+        self.watched = parent is None
+        self.counts: dict[str, int] = {}  # Of its calls of each verb that takes no name.
+        self.streamed = False
+        self.abandoned = False  # It is that of a step's try which failed. The next try has a new one.
+
+    def outwards(self) -> Iterator[Scope]:
+        """This scope, and each one around it."""
+        scope: Scope | None = self
+        while scope is not None:
+            yield scope
+            scope = scope.parent
+
+
+current: Final[ContextVar[Scope | None]] = ContextVar("pidd_serve.scope", default=None)

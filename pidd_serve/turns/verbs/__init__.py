@@ -1,0 +1,1 @@
+"""What each verb of `Turn` does when it is new, and what it gives when it is stored."""
