@@ -17,7 +17,7 @@ def mark(t, name):
 
 async def turn(t):
     if t.text == "die":
-        await t.effect("die", os.kill, os.getpid(), signal.SIGKILL)
+        await t.effect("die", lambda: os.kill(os.getpid(), signal.SIGKILL))
     if t.text != "everything":
         return await t.effect("greet", mark, t, "greet")
     found = [len(await t.history()), await t.run.recall("kept"), await t.step("step", mark, t, "step")]
