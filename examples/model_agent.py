@@ -33,7 +33,7 @@ async def refund(t: Turn, order: int, cents: int) -> str:
         order: The order's number.
         cents: How much to pay.
     """
-    card = await t.ask("card", "To which card?", choices=["visa", "amex"])
+    card = await t.ask("card", "To which card?", choices=["visa", "amex"], of="user")
     await t.effect("pay", pay, order, cents, card)
     return f"Refunded {cents} cents on order {order}."
 

@@ -77,7 +77,8 @@ async def test_sub_agents_side_by_side_share_one_server_and_one_budget(provider)
 
     async with TestRun(served(turn)) as run:
         assert (await run.turn("go"))["text"] == "finished"
-        assert all("grown" in request.tools for request in provider.requests if len(request.messages) > 1)
+        after_calls = [request for request in provider.requests if request.messages[-1].role == "tool"]
+        assert ["grown" in request.tools for request in after_calls] == [True] * 4
         assert ((await run.turn("again"))["reason"], len(provider.requests)) == ("token_budget", 8)
 
 
@@ -97,6 +98,22 @@ async def test_a_tool_may_run_a_sub_agent_whose_own_tool_asks(provider):
         await run.restart()
         assert (await run.answer("b"))["text"] == "got: got: b"
         assert (results(run), len(provider.requests)) == ([(False, "got: a"), (False, "got: b")], 6)
+
+
+def test_a_door_gets_a_token_for_the_bash_of_a_sub_agent_that_a_tool_runs(runs):
+    coder = ModelAgent(CHAT, tools=["bash"])
+
+    async def delegate(t: Turn) -> str:
+        return await coder.run(t, "coder", call("bash", command="echo hi"))
+
+    door = Door(runs, App(with_tools(delegate)))
+    try:
+        assert (runs.dir / "token").exists()
+        door.submit("r", call("delegate"))
+        door.post("/answer", id=door.until_ask()["id"], answer=True)
+        assert door.turn("r", call("delegate"))["answer"]["text"] == "got: got: hi\n"
+    finally:
+        door.stop()
 
 
 async def test_a_steer_is_left_for_the_runs_own_conversation(provider):

@@ -77,6 +77,7 @@ class ModelAgent:
         offered = [_as_tool(each, always_ask=approve == "always") for each in _listed(tools)]
         toolbox = Toolbox(offered, server_configs(_listed(mcp), _listed(mcp_config or ())), _listed(env))
         self.runs_commands, self.child_kinds = toolbox.runs_commands, toolbox.child_kinds
+        self.tool_functions = [each.fn for each in offered if isinstance(each, Tool)]
         self._setup = Setup(models, toolbox, (system or "").strip() or None, approve != "never", max_steps)
 
     async def __call__(self, t: Turn) -> Json:

@@ -111,16 +111,19 @@ async def _go_on_if_stopped_before(t: Turn, key: str, number: int) -> None:
 def _judge(output: Output, final: ToolSpec, reply: Reply, plans: dict[int, Json]) -> Json | None:
     """The verdict on the answer in a reply, or None if it has none. The plan of an answer that fails is replaced."""
     if not plans:
-        verdict = output.read_text(text_of(reply.content))
-        return verdict if "value" in verdict else {"fault": f"{verdict['fault']} Call {final.name} with your answer."}
-    verdicts = []
-    for place in (place for place in plans if reply.content[place]["name"] == final.name):
+        read = output.read_text(text_of(reply.content))
+        return read if "value" in read else {"fault": f"{read['fault']} Call {final.name} with your answer."}
+    verdict = None
+    for place, block in _calls(reply.content).items():
+        if block["name"] != final.name:
+            continue
         if len(plans) > 1:  # It would report on calls that may yet fail or be refused.
-            plans[place] = {"fault": f"Call {final.name} once and alone, after you have read the other results."}
-        verdict = plans[place] if "fault" in plans[place] else output.read_arguments(reply.content[place]["arguments"])
-        plans[place] = verdict if "fault" in verdict else plans[place]
-        verdicts.append(verdict)
-    return verdicts[0] if verdicts else None
+            verdict = {"fault": f"Call {final.name} once and alone, after you have read the other results."}
+        else:
+            verdict = plans[place] if "fault" in plans[place] else output.read_arguments(block["arguments"])
+        if "fault" in verdict:
+            plans[place] = verdict
+    return verdict
 
 
 def _calls(content: list[Json]) -> dict[int, Json]:

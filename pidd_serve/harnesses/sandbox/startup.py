@@ -29,6 +29,7 @@ def child_kinds(app: App) -> frozenset[ChildKind]:
             continue
         seen.add(id(each))
         kinds.update(inspect.getattr_static(each, "child_kinds", ()))
+        ahead += inspect.getattr_static(each, "tool_functions", ())  # An agent's tools may run sub-agents.
         if type(each) is FunctionType:
             ahead += _named_by(each)
     return frozenset(kinds)
