@@ -16,6 +16,8 @@ BAD_REPLIES = [
     ('{"jsonrpc": "2.0", "id": ID, "result": "a bare text"}', True, "a bare text"),
     ('{"jsonrpc": "2.0", "id": ID}', True, "breaks the protocol"),
     ('{"jsonrpc": "2.0", "id": ID, "result": {"content": [', True, "not valid JSON"),
+    ('{"result": {"content": [,]}, "jsonrpc": "2.0", "id": ID}', True, "not valid JSON"),
+    ('Working...{"jsonrpc": "2.0", "id": ID, "result": {"content": ["done"]}}', False, "done"),
     ('{"id": ID, "error": null, "result": {"content": "half \\ud83d"}}', False, "half \ufffd"),
     ('{"jsonrpc": "2.0", "id": ID, "result": {"structuredContent": {"mean": NaN}}}', False, '{"mean": null}'),
     ('{"jsonrpc": "2.0", "id": ID, "result": {"content": [{"type": "image", "data": "?"}, "rest"]}}', False, "]rest"),

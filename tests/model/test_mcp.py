@@ -93,10 +93,9 @@ def test_a_reply_that_breaks_the_protocol_ends_its_call_at_once_and_no_other(ser
     for reply, is_error, said in BAD_REPLIES:
         failed, words = door.result(call("raw", reply=reply))
         assert failed == is_error and said in words, reply
-    noise = (
-        '{"id": ID, "level": "info"}\n[1]\n{"jsonrpc": "2.0", "method": 1}\n{"jsonrpc": "2.0", "id": ID, "result": {}}'
-    )
-    assert door.result(call("raw", reply=noise)) == (False, "")
+    noise = ['{"id": ID, "level": "warn", "error": "slow"}', "[1]", '{"jsonrpc": "2.0", "method": 1}']
+    noise += ['Received: {"jsonrpc": "2.0", "id": ID, "error": "ours"}', '{"jsonrpc": "2.0", "id": ID, "result": {}}']
+    assert door.result(call("raw", reply="\n".join(noise))) == (False, "")
     assert json.loads(door.result(call("about"))[1])["lists"] == 2, "the same server, whose two pages were read once"
 
 

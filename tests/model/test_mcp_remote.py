@@ -26,7 +26,11 @@ class Handler(BaseHTTPRequestHandler):
         server, request = self.server, json.loads(self.rfile.read(int(self.headers["content-length"])))
         method, params = request["method"], request.get("params") or {}
         server.seen.append(method)
-        if server.token and self.headers["authorization"] != f"Bearer {server.token}":
+        if self.path != "/mcp":
+            self.send_response(307)
+            self.send_header("location", self.path.removeprefix("/to?"))
+            self.end_headers()
+        elif server.token and self.headers["authorization"] != f"Bearer {server.token}":
             self.reply(f"{self.headers['authorization']} is no good", 401, "text/plain")
         elif method == "initialize":
             about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "remote", "version": "1"}}
@@ -50,6 +54,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_DELETE(self):
         self.server.seen.append("DELETE")
+        if self.server.slow_to_end:
+            self.server.released.wait()
         self.reply("", 200, "text/plain")
 
     def result(self, request, **result):
@@ -75,6 +81,7 @@ def remote():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.seen, server.token, server.type, server.session, server.lost = [], None, "application/json", "1", 404
         server.url, server.released = f"http://127.0.0.1:{server.server_port}/mcp", threading.Event()
+        server.slow_to_end = False
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.released.set()
@@ -165,6 +172,13 @@ def test_an_abort_cancels_the_call_and_a_stop_ends_the_session(remote, serve):
     until(lambda: "DELETE" in remote.seen)
 
 
+def test_a_redirect_is_followed_only_within_the_origin(remote, serve):
+    to = remote.url.replace("/mcp", "/to?")
+    assert serve(mcp=f"{to}/mcp", approve="never").result(call("headers")) == (False, "none")
+    turn = serve(mcp=to + remote.url.replace("127.0.0.1", "localhost")).end("hello")
+    assert turn["reason"] == "mcp_failed" and "not followed" in turn["message"]
+
+
 def test_a_server_that_refuses_or_is_down_fails_the_turn_with_the_cause_and_no_key(remote, serve, runs, caplog):
     remote.token = "another"
     path = config_file(runs.root, shop={"url": remote.url, "headers": {"Authorization": f"Bearer {TOKEN}"}})
@@ -185,6 +199,7 @@ def test_a_server_that_refuses_or_is_down_fails_the_turn_with_the_cause_and_no_k
 def test_the_flags_name_an_address_and_a_file(remote, runs, provider):
     path = config_file(runs.root, shop={"type": "http", "url": remote.url, "headers": {"Authorization": "Bearer ${T}"}})
     flags = ("--model", CHAT, "--mcp", remote.url, "--mcp-config", path, "--approve", "never")
+    remote.slow_to_end = True  # It never answers our goodbye, which must not hold up the stop.
     instance = runs.start(*flags, env={"T": TOKEN})
     door = Client(instance.address, (runs.dir / "token").read_text().strip())
     assert door.turn("1", call("headers"))["answer"]["text"] == "got: none"

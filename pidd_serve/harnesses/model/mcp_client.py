@@ -48,6 +48,7 @@ class McpSession:
         self._listed = asyncio.Event()
         self._client: asyncio.Future[Client | None] = asyncio.get_running_loop().create_future()
         self._life = asyncio.create_task(self._live(), context=contextvars.Context())
+        self._life.add_done_callback(self._on_end)
 
     @property
     def alive(self) -> bool:
@@ -93,9 +94,10 @@ class McpSession:
 
     async def close(self) -> None:
         await self._transport.close()
-        if not (self._client.done() and await finish_within(_GOODBYE_S, [self._life])):
+        if not self._client.done():
             self._life.cancel()
-            await asyncio.wait([self._life])
+        while not await finish_within(_GOODBYE_S, [self._life]):
+            self._life.cancel()
 
     @contextlib.asynccontextmanager
     async def _talking(self) -> AsyncIterator[Client]:
@@ -148,9 +150,10 @@ class McpSession:
             self._note(cause)
             refused = isinstance(cause, MCPError) and not isinstance(cause, ConnectionClosedError)
             self.may_work_otherwise = not self._client.done() and self._transport.may_work_otherwise(refused)
-        finally:
-            self._transport.ended.set()
-            resolve(self._client, None)
+
+    def _on_end(self, _: object) -> None:
+        self._transport.ended.set()
+        resolve(self._client, None)
 
     async def _watch(self, client: Client) -> None:
         """From the protocol of July 2026 on, a server tells of changes only if it is asked to."""

@@ -18,7 +18,7 @@ from pidd_serve.protocol.wire import Json, as_text
 
 # Enough to tell what a reply that breaks the protocol was meant to say.
 _QUOTED_CHARS: Final = 2000
-_BROKEN_REPLY: Final = re.compile(r'\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d{1,15})\s*,\s*"(result|error)"')
+_REPLY_START: Final = re.compile(r'\{\s*("jsonrpc":\s*"2.0",\s*)?("id":\s*(?P<id>\d{1,15}),\s*)?"(result|error)"')
 
 
 def message_in(data: bytes, secrets: Secrets) -> Json | None:
@@ -26,21 +26,24 @@ def message_in(data: bytes, secrets: Secrets) -> Json | None:
 
     A reply that breaks the protocol becomes an error for its request, which would otherwise wait until its time limit.
     """
-    text = data.decode(errors="replace")
-    text = text[max(text.find("{"), 0) :]
+    before, brace, rest = data.decode("utf-8-sig", "replace").partition("{")
+    text, whole_line = brace + rest, not before.strip()
     try:
         # Python's servers write NaN, and those in JavaScript cut strings in the middle of a surrogate pair.
         value = well_formed(json.loads(text, strict=False, parse_constant=lambda _: None))
     except (ValueError, RecursionError):
-        found = _BROKEN_REPLY.match(text)
-        return error_reply(int(found[1]), f"Its reply is not valid JSON: {quoted(text, secrets)}") if found else None
-    if not isinstance(value, dict) or not value.keys() & {"jsonrpc", "result", "error"}:
+        if not (whole_line and '"jsonrpc"' in text and (found := _REPLY_START.match(text))):
+            return None
+        said = f"Its reply is not valid JSON: {quoted(text, secrets)}"
+        return error_reply(int(found["id"]) if found["id"] else None, said)
+    # Text before a message is either a print with no line break, or a log that quotes one of our own messages.
+    if not whole_line and not (isinstance(value.get("result"), dict) and "content" in value["result"]):
         return None
-    id = value.get("id")
+    if "jsonrpc" not in value and not {"id"} < set(value) <= {"id", "result", "error"}:
+        return None
     if "method" in value and not value.keys() & {"result", "error"}:
         return value if _is_valid(value) else None
-    if type(id) not in (int, str) and "jsonrpc" not in value:
-        return None
+    id = value.get("id")
     id = id if type(id) in (int, str) else None
     if (error := value.get("error")) is not None:
         reply = {"jsonrpc": "2.0", "id": id, "error": error}

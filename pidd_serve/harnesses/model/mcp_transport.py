@@ -175,12 +175,13 @@ class HttpTransport(Transport):
         elif request.method == "POST" and not self._sse:
             if response.is_error:
                 response.headers["content-type"] = "application/json"
-            response.stream = _Body(original, self._reply(original, json.loads(request.content).get("id")))
+            sent = json.loads(await request.aread())
+            response.stream = _Body(original, self._reply(original, sent.get("id")))
         else:
-            response.stream = _Body(original, self._pieces(original, rb"(?!)"))
+            response.stream = _Body(original, self._pieces(original))
 
     async def _reply(self, response: httpx2.Response, id: int | str | None) -> AsyncIterator[bytes]:
-        body = b"".join([piece async for piece in self._pieces(response, rb"(?!)")])
+        body = b"".join([piece async for piece in self._pieces(response)])
         reply = message_in(body, self._secrets) or {}
         if not ("error" in reply or ("result" in reply and response.is_success)):
             said = quoted(body.decode(errors="replace"), self._secrets)
@@ -202,8 +203,8 @@ class HttpTransport(Transport):
             if self._sse:  # This one stream is the whole session.
                 self.ended.set()
 
-    async def _pieces(self, response: httpx2.Response, separator: bytes) -> AsyncIterator[bytes]:
-        """The body, cut after each separator. A piece of over 32 MiB ends it."""
+    async def _pieces(self, response: httpx2.Response, separator: bytes = rb"(?!)") -> AsyncIterator[bytes]:
+        """The body, cut after each separator, or else whole. A piece of over 32 MiB ends it."""
         held, pattern = bytearray(), re.compile(separator)
         async for data in response.aiter_bytes():
             searched = max(len(held) - 2, 0)
