@@ -1,5 +1,6 @@
 #!/bin/sh
-# A container's door is beyond loopback, so it needs a token. This sees to one, then becomes pidd-serve.
+# A container's door is beyond loopback, so it needs a token. This sees to one, and to
+# the run's id, then becomes pidd-serve.
 set -eu
 
 if [ -n "${TOKEN_SOURCE-}" ]; then
@@ -8,5 +9,21 @@ if [ -n "${TOKEN_SOURCE-}" ]; then
 elif [ ! -s "$PIDD_TOKEN_FILE" ]; then
     (umask 077 && python -c 'import secrets; print(secrets.token_hex(32))' >"$PIDD_TOKEN_FILE")
     echo "Wrote a new token to $PIDD_TOKEN_FILE." >&2
+fi
+
+starts_a_new_run() {
+    case ${1-} in run | supervise) ;; *) return 1 ;; esac
+    previous=
+    for word; do
+        [ "$previous" = --from ] || [ ! -e "$word/store/run.sqlite" ] || return 1
+        previous=$word
+    done
+}
+
+# Every container's directory has the same name, and a scoped token is good for any run that has its id and key.
+# The run stores the id that it starts with.
+if [ -z "${PIDD_ID-}" ] && starts_a_new_run "$@"; then
+    PIDD_ID=run-$(od -An -N8 -tx1 /dev/urandom | tr -d ' \n')
+    export PIDD_ID
 fi
 exec pidd-serve "$@"

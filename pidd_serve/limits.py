@@ -22,6 +22,9 @@ MAX_ERROR_CHARS: Final = 8000
 
 # A client stuck in a loop should hear about it long before it fills the disk.
 MAX_QUEUED_TURNS: Final = 10_000
+# What the chat tokens of one subject may have queued, so that one customer cannot fill the queue.
+MAX_CHAT_QUEUED_TURNS: Final = 100
+MAX_CHAT_QUEUED_BYTES: Final = 32 * MIB
 
 # All request bodies together get this much memory, or four times `--max-body` if that is more.
 MIN_ALL_BODIES_BYTES: Final = 64 * MIB

@@ -84,7 +84,9 @@ INSTANCE_FLAGS: Final = (
     ),
     Flag("--id", "ID", "the run's id (the directory's name)"),
     Flag("--from", "DIR", "if the run is new, start it as a fork of this released run"),
-    Flag("--token-file", "FILE", "require the bearer token in this file; needed beyond loopback"),
+    Flag(
+        "--token-file", "FILE", "require a token: one of this file's, or one that they signed; needed beyond loopback"
+    ),
     Flag("--allow-origin", "ORIGIN", "let pages from this origin use the door; repeatable", split=words),
     Flag(
         "--sandbox",

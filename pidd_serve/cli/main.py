@@ -22,6 +22,7 @@ COMMANDS: Final = {
     "log": "show a run's journal, without waking it",
     "send": "send one turn and print its answer",
     "chat": "talk with a run in the terminal",
+    "token": "print a token that is limited to some scopes, a run and a time",
     "fork": "copy a released run",
     "check": "check a run's store against the rules that it must keep",
 }

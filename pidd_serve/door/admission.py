@@ -9,6 +9,7 @@ from typing import TypeAlias
 from pidd_serve.door.context import InstanceContext
 from pidd_serve.door.driver import Driver, busy_error
 from pidd_serve.door.inputs import DoorInput
+from pidd_serve.door.quota import check_quota
 from pidd_serve.errors import (
     BadValueError,
     FencedError,
@@ -39,7 +40,7 @@ class Admission:
         self._waiters: dict[int, dict[asyncio.Future[RequestRecord], Request | None]] = {}
         self._dismissed = False
 
-    async def submit(self, body: Submit, by: str | None = None) -> RequestRecord:
+    async def submit(self, body: Submit, by: str | None = None, *, limited: bool = False) -> RequestRecord:
         context, request_id, wait = self._context, body["requestId"], body.get("wait", False)
         answers = body.get("answers", True)
         input = DoorInput(request_id, body["content"], body.get("whenBusy", "followUp") if answers else "reject", by)
@@ -58,7 +59,11 @@ class Admission:
             if not answers:
                 _check_not_waiting(tx, body)
             self._driver.check_room(input.when_busy == "reject")
+            if limited:
+                check_quota(self._driver.inbox(), by or "", len(content))
             request = tx.admit(request_id, content, digest, input.when_busy, known.seq if known else None, by)
+            if limited:
+                request.notes["quota"] = by or "", len(content)
             self._driver.take(tx, request, input, content)
             if _has_news(request, wait):
                 return self._reply(tx, request, wait)

@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
+from pidd_serve.access.view import View
 from pidd_serve.limits import CHUNK_BYTES, MAX_FRAME_WEIGHT_BYTES, MAX_READER_LAG_BYTES
 from pidd_serve.protocol.codec import quote
 from pidd_serve.store.tx import Tx
@@ -30,11 +31,11 @@ Form: TypeAlias = Callable[[Frame], bytes]
 class Reader:
     """One stream's place in the feed."""
 
-    def __init__(self, feed: Feed, last_id: int) -> None:
-        self._feed = feed
+    def __init__(self, audience: _Audience, last_id: int, open_run: str | None) -> None:
+        self._audience = audience
         self._frames: deque[Frame] = deque()
         self._lag = 0
-        self._seen = Frame(b"", last_id, feed.open_run)
+        self._seen = Frame(b"", last_id, open_run)
         self._wakeup: asyncio.Future[None] | None = None
         # Where the feed may write a frame itself, while the stream waits with nothing queued.
         self.shortcut: tuple[Form, asyncio.WriteTransport] | None = None
@@ -56,12 +57,12 @@ class Reader:
             self.nudge()
         elif self.shortcut:
             form, transport = self.shortcut
-            self._feed.in_step[form][self], self._in_step = transport, True
+            self._audience.in_step[form][self], self._in_step = transport, True
         return self._wakeup
 
     def nudge(self) -> None:
         if self._in_step and self.shortcut:
-            del self._feed.in_step[self.shortcut[0]][self]
+            del self._audience.in_step[self.shortcut[0]][self]
             self._in_step = False
         if self._wakeup is not None:
             resolve(self._wakeup, None)
@@ -70,7 +71,7 @@ class Reader:
         """Leave the feed. What is queued still comes, and a run that it leaves open is closed."""
         if self.end is None:
             self.end = reason
-            self._feed.readers.discard(self)
+            self._audience.readers.discard(self)
             last = self._frames[-1] if self._frames else self._seen
             if last.open_run:
                 self._frames.append(Frame(f"[{last.open_run}]".encode(), last.last_id, None))
@@ -89,42 +90,20 @@ class Reader:
             self.nudge()
 
 
-class Feed:
+class _Audience:
+    """The readers that have the same view, and so share their frames."""
+
     def __init__(self) -> None:
         self.readers: set[Reader] = set()
-        self.run_id: str | None = None  # The open run's request, where it is known.
-        self.open_run: str | None = None
-        self._ended: str | None = None
         # The readers that have nothing queued, and whose frames are written straight to their sockets.
         self.in_step: defaultdict[Form, dict[Reader, asyncio.WriteTransport]] = defaultdict(dict)
 
-    def subscribe(self, last_id: int) -> Reader:
-        """Call it in a view, so that the reader starts exactly where the snapshot stops."""
-        reader = Reader(self, last_id)
-        self.readers.add(reader)
-        if self._ended:
-            reader.finish(self._ended)
-        return reader
-
-    def start_run(self, tx: Tx, request_id: str | None) -> None:
-        self.end_run(tx)
-        about = '"inputs":[]' if request_id is None else f'"inputs":[],"requestId":{quote(request_id)}'
-        tx.events.append(f'{{"type":"run_start",{about}}}')
-        self.run_id, self.open_run = request_id, f'{{"type":"run_end",{about}}}'
-
-    def end_run(self, tx: Tx, state: str = "done") -> None:
-        if self.open_run:
-            tx.events.append(self.open_run if state == "done" else f'{self.open_run[:-1]},"state":{quote(state)}}}')
-            self.run_id = self.open_run = None
-
-    def publish(self, tx: Tx) -> None:
-        if self.readers and tx.events:
-            frame = Frame(f"[{','.join(tx.events)}]".encode(), tx.last_id, self.open_run)
-            for reader in self._write_at_once(frame):
-                reader.nudge()
-            weight = frame.weight
-            for reader in tuple(self.readers):
-                reader.push(frame, weight)
+    def send(self, frame: Frame) -> None:
+        for reader in self._write_at_once(frame):
+            reader.nudge()
+        weight = frame.weight
+        for reader in tuple(self.readers):
+            reader.push(frame, weight)
 
     def _write_at_once(self, frame: Frame) -> list[Reader]:
         """Send a frame to the readers that are in step. Returns those of them that have to queue it instead."""
@@ -142,7 +121,44 @@ class Feed:
                     transport.write(data)
         return behind
 
+
+class Feed:
+    def __init__(self) -> None:
+        self._audiences: defaultdict[View, _Audience] = defaultdict(_Audience)
+        self.run_id: str | None = None  # The open run's request, where it is known.
+        self.open_run: str | None = None
+        self._ended: str | None = None
+
+    @property
+    def readers(self) -> list[Reader]:
+        return [reader for audience in tuple(self._audiences.values()) for reader in tuple(audience.readers)]
+
+    def subscribe(self, last_id: int, view: View) -> Reader:
+        """Call it between two commits, so that the reader starts exactly where the snapshot stops."""
+        audience = self._audiences[view]
+        reader = Reader(audience, last_id, self.open_run)
+        audience.readers.add(reader)
+        if self._ended:
+            reader.finish(self._ended)
+        return reader
+
+    def start_run(self, tx: Tx, request_id: str | None) -> None:
+        self.end_run(tx)
+        about = '"inputs":[]' if request_id is None else f'"inputs":[],"requestId":{quote(request_id)}'
+        tx.events.append(f'{{"type":"run_start",{about}}}')
+        self.run_id, self.open_run = request_id, f'{{"type":"run_end",{about}}}'
+
+    def end_run(self, tx: Tx, state: str = "done") -> None:
+        if self.open_run:
+            tx.events.append(self.open_run if state == "done" else f'{self.open_run[:-1]},"state":{quote(state)}}}')
+            self.run_id = self.open_run = None
+
+    def publish(self, tx: Tx) -> None:
+        for view, audience in self._audiences.items():
+            if audience.readers and (events := view.events(tx.events)):
+                audience.send(Frame(f"[{','.join(events)}]".encode(), tx.last_id, self.open_run))
+
     def end(self, reason: str) -> None:
         self._ended = self._ended or reason
-        for reader in tuple(self.readers):
+        for reader in self.readers:
             reader.finish(reason)

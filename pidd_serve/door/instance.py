@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable
 from typing import Any, Final, TypeVar
 
+from pidd_serve.access.view import EVERYTHING, View
 from pidd_serve.door import views
 from pidd_serve.door.admission import Admission
 from pidd_serve.door.app import App
@@ -138,11 +139,11 @@ class Instance:
 
     # What clients ask for
 
-    async def submit(self, body: Submit, by: str | None = None) -> RequestRecord:
-        """Take a checked body once, and count its outcome for `/metrics`."""
+    async def submit(self, body: Submit, by: str | None = None, *, limited: bool = False) -> RequestRecord:
+        """Take a checked body once, and count its outcome for `/metrics`. `limited` applies a chat token's quota."""
         submits = self.context.store.counters.submits
         try:
-            record = await self._admission.submit(body, by)
+            record = await self._admission.submit(body, by, limited=limited)
         except PiddError as error:
             submits[error.status if error.status and error.code != "MISMATCH" else error.code] += 1
             raise
@@ -177,9 +178,9 @@ class Instance:
     async def status(self) -> Status:
         return await self.context.store.view(lambda reads: views.status(reads, self.context, self._driver))
 
-    async def snapshot(self, tail: int | None, after: int | None) -> views.Snapshot:
+    async def snapshot(self, tail: int | None, after: int | None, view: View = EVERYTHING) -> views.Snapshot:
         """The caller must `finish` the snapshot's reader."""
-        return await self.view(lambda reads: views.snapshot(reads, self.context, self._driver, tail, after))
+        return await self.view(lambda reads: views.snapshot(reads, self.context, self._driver, tail, after, view))
 
     async def request(self, request_id: str) -> RequestRecord:
         def read(reads: Reads) -> RequestRecord:

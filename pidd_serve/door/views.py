@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from pidd_serve.access.view import View
 from pidd_serve.door.context import InstanceContext
 from pidd_serve.door.driver import Driver
 from pidd_serve.door.feed import Reader
@@ -54,7 +55,9 @@ def status(reads: Reads, context: InstanceContext, driver: Driver) -> Status:
     return {**shown, "turn": turn.named_turn()} if turn else shown
 
 
-def snapshot(reads: Reads, context: InstanceContext, driver: Driver, tail: int | None, after: int | None) -> Snapshot:
+def snapshot(
+    reads: Reads, context: InstanceContext, driver: Driver, tail: int | None, after: int | None, view: View
+) -> Snapshot:
     upto = context.store.last_id
     fields: Json = {
         "inbox": [{"requestId": turn.request_id, "whenBusy": turn.when_busy} for turn in driver.inbox()],
@@ -71,4 +74,4 @@ def snapshot(reads: Reads, context: InstanceContext, driver: Driver, tail: int |
         fields["run"] = {"inputs": []}
     if context.partial.open:
         fields["generation"] = {"message": context.partial.message(reads)}
-    return Snapshot(fields, after or 0, upto, context.feed.subscribe(upto))
+    return Snapshot(view.snapshot(fields), after or 0, upto, context.feed.subscribe(upto, view))

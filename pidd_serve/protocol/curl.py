@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from shlex import quote
+from typing import Final
 
 from pidd_serve.options import StrPath
 from pidd_serve.protocol.codec import encode
 from pidd_serve.protocol.wire import Json
+
+# A file may hold several tokens. Unlike `head`, this skips blank lines, a byte order mark and carriage returns.
+_FIRST_TOKEN: Final = "LC_ALL=C grep -Eom1 '[[:graph:]]+'"
 
 
 def curl_command(address: str, token_file: StrPath | None, route: str, body: Json) -> str:
@@ -21,7 +25,7 @@ def curl_command(address: str, token_file: StrPath | None, route: str, body: Jso
     else:
         command = f"curl {quote(f'{reachable(address)}/{route}')}"
     if token_file is not None:
-        command += f' --oauth2-bearer "$(cat {quote(str(token_file))})"'
+        command += f' --oauth2-bearer "$({_FIRST_TOKEN} {quote(str(token_file))})"'
     return f"{command} -d {quote(encode(body))}"
 
 

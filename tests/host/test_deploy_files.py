@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from pidd_serve import make_token
 from pidd_serve.options import Options
 from pidd_serve.process.signals import kill_after_s
 from tests.host.sockets import call
@@ -65,3 +66,22 @@ def test_the_images_entry_point_serves_with_a_token_and_drains(runs, secret):
     assert call(address, "/status")[0] == 401
     assert call(address, "/status", secret or token_file.read_text().strip())[0] == 200
     assert container.stop() == 0 and runs.record()["holder"] is None
+
+
+def test_containers_that_share_a_secret_get_ids_of_their_own_and_keep_them(runs):
+    secret, source = "s" * 32, runs.root / "source"
+    source.write_text(f"{secret}\n{'o' * 32}\n")
+
+    def start(name, **env):
+        volume = runs.root / name
+        volume.mkdir(exist_ok=True)
+        env |= {"PATH": f"{sys.prefix}/bin:{os.environ['PATH']}", "PIDD_TOKEN_FILE": volume / "token"}
+        command = [ROOT / "deploy/entrypoint.sh", "supervise", "--listen", "127.0.0.1:0", volume / "run"]
+        runs.instances.append(Instance(command, volume / "log", secret, env=clean_env({**env, "TOKEN_SOURCE": source})))
+        return runs.instances[-1].ready()
+
+    first, second = start("first"), start("second")
+    token = make_token(secret, run=first.status()["run"], scope="read")
+    assert [call(each.address, "/status", token)[0] for each in (first, second)] == [200, 403]
+    assert first.stop() == 0 and call(start("first").address, "/status", token)[0] == 200
+    assert start("third", PIDD_ID="chosen").status()["run"] == "chosen"
