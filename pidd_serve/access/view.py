@@ -66,11 +66,12 @@ def _content(content: str | list[Json]) -> Any:
     return content if isinstance(content, str) else _BLOCKS(content)
 
 
+# An `internal` message has the user's role, but the app wrote it for the model.
 # An assistant's message that has no text is shown empty, since it closes the one that a stream has seen start.
 _MESSAGE: Final = _by(
     "role",
     {
-        "user": _fields("role", content=_content),
+        "user": lambda message: _HIDDEN if message.get("internal") else _fields("role", content=_content)(message),
         "assistant": _fields(
             "role", content=_content, stopReason=_one_of("length", "aborted", "error", otherwise="stop")
         ),

@@ -78,7 +78,8 @@ class _Chat:
         status = self._call(self._client.status())
         if self._interactive:
             _enable_line_editing()
-            self._screen.line(one_line(f"{status['run']} ({status['harness']}). /help lists the keys and commands."))
+            harness = f" ({status['harness']})" if "harness" in status else ""  # A chat token is not told.
+            self._screen.line(one_line(f"{status['run']}{harness}. /help lists the keys and commands."))
             self._show_history()
         joining = self._interactive and "turn" in status
         while True:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 from typing import Final
 
-from pidd_serve.access.grants import Grant
+from pidd_serve.access.grants import EVERY_RUN, Grant
+from pidd_serve.access.view import view_of
 from pidd_serve.door.instance import Instance
 from pidd_serve.errors import FencedError, MethodNotAllowedError, NotFoundError, PiddError, ReleasedError
 from pidd_serve.http.call import HungUp, Message, Receive, Send
@@ -84,6 +85,10 @@ class DoorApp:
         grant, instance = call.grant, self.instance
         grant.require(route.scopes, "use this route")
         if not instance.serving:
+            # A run that cannot open has no id to compare, so only a token for every run is told the cause.
+            if grant.run == EVERY_RUN:
+                call.view = view_of(grant)
             await instance.ready()
         grant.require_unexpired()
         grant.require_run(instance.context.run.id)
+        call.view = view_of(grant)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import importlib
 from collections.abc import Awaitable, Callable
 from typing import Final, NamedTuple, TypeAlias, cast
 
-from pidd_serve.access.grants import Scope
-from pidd_serve.errors import BadRequestError
+from pidd_serve.access.grants import Grant, Scope, expired_error
+from pidd_serve.errors import BadRequestError, NotFoundError
 from pidd_serve.http.door_call import DoorCall
 from pidd_serve.protocol import wire
 from pidd_serve.protocol.records import RequestRecord, Submit
+from pidd_serve.store.rows import Ask
 
 Handler: TypeAlias = Callable[[DoorCall], Awaitable[None]]
 
@@ -29,33 +31,60 @@ async def submit(call: DoorCall) -> None:
     if not call.instance.serving:
         await call.instance.ready(new_work=True)
     reply = await submitted(call, body)
-    await call.reply(reply, 202 if reply["status"] == "ADMITTED" else 200)
+    await call.reply(call.view.record(reply), 202 if reply["status"] == "ADMITTED" else 200)
 
 
 def submitted(call: DoorCall, body: Submit) -> Awaitable[RequestRecord]:
-    """Submit a checked body. A wait for the turn's end lasts no longer than the client does."""
-    if not body.get("wait"):
-        return call.instance.submit(body, call.grant.subject)
-    call.count_as_waiter()
-    return call.unless_hung_up(call.instance.submit(body, call.grant.subject))
+    """Submit a checked body. A wait for the turn's end lasts no longer than the client and its token do."""
+    grant, wait = call.grant, body.get("wait")
+    if wait:
+        call.count_as_waiter()
+    work = call.instance.submit(body, grant.subject, limited=not grant.root)
+    if not wait:
+        return work
+    return call.unless_hung_up(work if grant.expires is None else _unless_expired(grant, work))
+
+
+async def _unless_expired(grant: Grant, work: Awaitable[RequestRecord]) -> RequestRecord:
+    try:
+        async with asyncio.timeout(grant.seconds_left()):
+            return await work
+    except TimeoutError:
+        raise expired_error() from None
 
 
 async def abort(call: DoorCall) -> None:
-    await call.reply(await call.instance.abort(wire.ABORT.parse(await call.body()).get("requestId")))
+    request_id = wire.ABORT.parse(await call.body()).get("requestId")
+    if request_id is not None and not call.grant.has("approve"):
+        request = await call.instance.view(lambda reads: reads.request(request_id))
+        if request and request.state in ("held", "failed"):
+            call.grant.require(["approve"], f"dismiss a turn that is {request.state}")
+    await call.reply(await call.instance.abort(request_id))
 
 
 async def answer(call: DoorCall) -> None:
     body = wire.ANSWER.parse(await call.body())
+    if not call.grant.has("approve"):
+        ask = await call.instance.view(lambda reads: reads.ask(body["id"]))
+        if ask is None:  # It is refused here, since an approval with that id could open before the answer is stored.
+            raise NotFoundError(f"There is no ask with the id {body['id'][:80]!r}. GET /status lists the open ones.")
+        check_may_answer(call.grant, ask)
     await call.reply(await call.instance.answer(body["id"], body["answer"], call.grant.subject))
+
+
+def check_may_answer(grant: Grant, ask: Ask) -> None:
+    if ask.shown.get("of") != "user":
+        grant.require(["approve"], "answer an ask that is not for the user")
 
 
 async def resume(call: DoorCall) -> None:
     body = wire.RESUME.parse(await call.body())
-    await call.reply(await call.instance.resume(body["requestId"], accept=body.get("accept", False)))
+    record = await call.instance.resume(body["requestId"], accept=body.get("accept", False))
+    await call.reply(call.view.record(record))
 
 
 async def status(call: DoorCall) -> None:
-    await call.reply(await call.instance.status())
+    await call.reply(call.view.status(await call.instance.status()))
 
 
 async def request(call: DoorCall) -> None:
@@ -63,7 +92,7 @@ async def request(call: DoorCall) -> None:
     request_id = (call.query("id") or "").replace(" ", "+")
     if not wire.REQUEST_ID.accepts(request_id):
         raise BadRequestError(f"id must be {wire.REQUEST_ID.expected}: GET /request?id=REQUEST_ID.")
-    await call.reply(await call.instance.request(request_id))
+    await call.reply(call.view.record(await call.instance.request(request_id)))
 
 
 def lazy(module: str, name: str) -> Handler:
@@ -75,16 +104,17 @@ def lazy(module: str, name: str) -> Handler:
     return lambda call: load()(call)
 
 
+# A route that takes `chat` must pass all that it shows of the run through `call.view`.
 ROUTES: Final = {
-    "/submit": Route("POST", submit),
-    "/abort": Route("POST", abort, ("approve",)),
-    "/answer": Route("POST", answer, ("approve",)),
+    "/submit": Route("POST", submit, ("chat",)),
+    "/abort": Route("POST", abort, ("chat", "approve")),
+    "/answer": Route("POST", answer, ("chat", "approve")),
     "/resume": Route("POST", resume, ("approve",)),
-    "/status": Route("GET", status, ("read",)),
-    "/request": Route("GET", request, ("read",)),
-    "/entries": Route("GET", lazy("streams", "entries"), ("read",)),
-    "/events": Route("GET", lazy("streams", "events"), ("read",)),
-    "/ag-ui": Route("POST", lazy("agui", "serve")),
+    "/status": Route("GET", status, ("chat", "read")),
+    "/request": Route("GET", request, ("chat", "read")),
+    "/entries": Route("GET", lazy("streams", "entries"), ("chat", "read")),
+    "/events": Route("GET", lazy("streams", "events"), ("chat", "read")),
+    "/ag-ui": Route("POST", lazy("agui", "serve"), ("chat",)),
     "/openapi.json": Route("GET", lazy("openapi", "serve"), ("read",)),
     "/metrics": Route("GET", lazy("metrics", "serve"), ("monitor", "read"), activity=False),
     "/": Route("GET", lazy("console", "serve"), public=True),

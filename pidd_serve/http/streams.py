@@ -11,15 +11,16 @@ from typing import Any, Final, cast
 from starlette.responses import StreamingResponse
 
 from pidd_serve.door.feed import Frame, Reader
-from pidd_serve.door.instance import Instance
 from pidd_serve.door.views import Snapshot
 from pidd_serve.errors import BadRequestError, FencedError, ReleasedError
 from pidd_serve.http.call import whole_number
 from pidd_serve.http.door_call import DoorCall
+from pidd_serve.http.paging import end_of_oldest, start_of_newest
 from pidd_serve.limits import CHUNK_BYTES, DEFAULT_PAGE_ENTRIES, PING_INTERVAL_S
 from pidd_serve.protocol.codec import encode
 
 PING: Final = b": ping\n\n"
+EXPIRED: Final = "expired"  # The reason with which a stream ends when its token does.
 _EVENT_HEADERS: Final = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-store"),
@@ -33,12 +34,15 @@ async def entries(call: DoorCall) -> None:
     if limit == 0:
         raise BadRequestError("limit must be 1 or more.")
     limit = limit or DEFAULT_PAGE_ENTRIES
-    upto = (
-        call.instance.context.store.last_id if before is None else min(call.instance.context.store.last_id, before - 1)
-    )
-    after, upto = (max(upto - limit, 0), upto) if after is None else (after, min(upto, after + limit))
+    upto = call.instance.context.store.last_id
+    if before is not None:
+        upto = min(upto, before - 1)
+    if after is None:
+        after = await start_of_newest(call.instance, call.view, upto, limit)
+    else:
+        upto = await end_of_oldest(call.instance, call.view, after, upto, limit)
     # The first page is read before the reply starts, so that a short reply is whole or is an error.
-    chunks = _journal(call.instance, b'{"entries":[', after, upto, b"]}\n")
+    chunks = _journal(call, b'{"entries":[', after, upto, b"]}\n")
     await call.respond(StreamingResponse(_prefixed(await anext(chunks), chunks), media_type="application/json"))
 
 
@@ -50,15 +54,22 @@ async def events(call: DoorCall) -> None:
     if with_ids and (last_seen := call.headers.get(b"last-event-id")):
         after = whole_number("Last-Event-ID", last_seen.decode("latin-1"))
     call.count_as_waiter()
-    snapshot = await call.instance.snapshot(tail, after)
+    if tail and after is None:
+        last_id = call.instance.context.store.last_id
+        tail = max(tail, last_id - await start_of_newest(call.instance, call.view, last_id, tail))
+    snapshot = await call.instance.snapshot(tail, after, call.view)
     await send_events(call, snapshot.reader, _event_stream(call, snapshot, _Form(with_ids)))
 
 
 async def send_events(call: DoorCall, reader: Reader, chunks: AsyncGenerator[bytes]) -> None:
     """Answer with server-sent events that come from a reader, and take it off the feed afterwards."""
+    left = call.grant.seconds_left()
+    expiry = None if left is None else asyncio.get_running_loop().call_later(left, reader.finish, EXPIRED)
     try:
         await call.stream(_EVENT_HEADERS, chunks)
     finally:
+        if expiry:
+            expiry.cancel()
         reader.finish("closed")
 
 
@@ -119,7 +130,7 @@ async def _event_stream(call: DoorCall, snapshot: Snapshot, form: _Form) -> Asyn
     tail = f"],{encode(snapshot.fields)[1:]}\n\n".encode()
     snapshot.fields.clear()  # It may hold a long partial answer, and the stream may last for days.
     try:
-        async for chunk in _journal(call.instance, head, snapshot.after, snapshot.upto, tail):
+        async for chunk in _journal(call, head, snapshot.after, snapshot.upto, tail):
             yield chunk
     except _StoreGone as gone:
         # A frame's last id is the one that counts, so a client that resumes misses nothing.
@@ -155,17 +166,20 @@ class _StoreGone(ReleasedError):
         self.unsent, self.after = unsent, after
 
 
-async def _journal(instance: Instance, head: bytes, after: int, upto: int, tail: bytes) -> AsyncIterator[bytes]:
+async def _journal(call: DoorCall, head: bytes, after: int, upto: int, tail: bytes) -> AsyncIterator[bytes]:
     """The entries between two ids, as the items of a JSON array that `head` opens and `tail` closes."""
+    comma = b""
     while after < upto:
         try:
-            page, after = await instance.page(after, upto)
+            page, after = await call.instance.page(after, upto)
         except (FencedError, ReleasedError) as error:
-            raise _StoreGone(error.message, head.removesuffix(b","), after) from None
-        head += b",".join(page)
+            raise _StoreGone(error.message, head, after) from None
+        if page := call.view.entries(page):
+            head, comma = head + comma + b",".join(page), b","
         if after < upto:
-            yield head
-            head = b","
+            if head:
+                yield head
+            head = b""
             await asyncio.sleep(0)  # A fast reader never blocks, and must not keep the loop to itself.
     yield head + tail
 

@@ -4,6 +4,7 @@ import pytest
 
 from pidd_serve import App
 from tests.door.puppet import Puppet, Served
+from tests.door.scoped import holder  # noqa: F401
 
 
 @pytest.fixture

@@ -60,7 +60,8 @@ class Loop:
             if verdict and not fault:
                 break
             if not plans:
-                own.entries.add(await t.append_message(f"retry-{number}", user_message(f"[{fault}]")))
+                correction = {**user_message(f"[{fault}]"), "internal": True}
+                own.entries.add(await t.append_message(f"retry-{number}", correction))
             if fault and (misses := misses + 1) % MAX_OUTPUT_TRIES == 0:
                 said = f"The model has given {misses} answers that do not fit the output type. The last: {fault}"
                 await self._stop_until_resumed(number, "bad_output", said)

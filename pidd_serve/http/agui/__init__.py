@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from typing import Any, cast
 
 from starlette.responses import Response
 
-from pidd_serve.door.instance import Instance
+from pidd_serve.access.grants import expired_error
 from pidd_serve.door.views import Snapshot
 from pidd_serve.errors import ConflictError, NotFoundError, PiddError, UnavailableError
 from pidd_serve.http.agui import inputs
 from pidd_serve.http.agui.translate import MAX_EVENT_CHARS, Translator, interrupt_for
 from pidd_serve.http.door_call import DoorCall
-from pidd_serve.http.routes import submitted
-from pidd_serve.http.streams import PING, frames, send_events
+from pidd_serve.http.routes import check_may_answer, submitted
+from pidd_serve.http.streams import EXPIRED, PING, frames, send_events
 from pidd_serve.protocol.codec import canonical, decode, encode
-from pidd_serve.protocol.records import Submit
+from pidd_serve.protocol.records import ShownAsk, Submit
 from pidd_serve.protocol.states import OPEN_STATES
 from pidd_serve.protocol.turn_filter import TurnScope, events_of, partial_events
 from pidd_serve.protocol.wire import Json
@@ -32,14 +32,17 @@ async def serve(call: DoorCall) -> None:
         empty_run = _sse([_started(given), {"type": "RUN_FINISHED", **given.names}])
         return await call.respond(Response(empty_run, media_type="text/event-stream"))
     await instance.ready(new_work=True)
-    snapshot = await instance.snapshot(0, None)  # Taken first, so that none of the turn's provisional events is missed.
+    # Taken first, so that none of the turn's provisional events is missed.
+    snapshot = await instance.snapshot(0, None, call.view)
     try:
         asks = await instance.view(lambda reads: [reads.ask(each["interruptId"]) for each in given.resume])
-        notices = [await _resolve(instance, ask, each) for ask, each in zip(asks, given.resume, strict=True)]
+        for ask in filter(None, asks):
+            check_may_answer(call.grant, ask)
+        notices = [await _resolve(call, ask, each) for ask, each in zip(asks, given.resume, strict=True)]
         call.count_as_waiter()  # After the answers, which must get in even when the door is full.
         submit = given.submit or await instance.view(lambda reads: _input_of(reads, asks))
         await submitted(call, submit)
-        reply = _Reply(instance, snapshot, given, submit)
+        reply = _Reply(call, snapshot, given, submit)
         await send_events(call, snapshot.reader, reply.chunks([notice for notice in notices if notice]))
     finally:
         snapshot.reader.finish("closed")
@@ -53,19 +56,19 @@ def _input_of(reads: Reads, asks: list[Ask | None]) -> Submit:
     return {"requestId": request.request_id, "content": reads.entry(request.input)["data"]["content"]}
 
 
-async def _resolve(instance: Instance, ask: Ask | None, resume: Json) -> Json | None:
+async def _resolve(call: DoorCall, ask: Ask | None, resume: Json) -> Json | None:
     """Answer an ask, or abort its turn. Returns an event to send if the answer cannot be used."""
     if ask is None:
         return _ignored(resume, "This run has no interrupt with that id.")
     if resume["status"] == "cancelled":
         if ask.state == "open":
-            await instance.abort(ask.shown["requestId"])
+            await call.instance.abort(ask.shown["requestId"])
         return None
     answer = resume.get("payload")
     if isinstance(answer, dict) and canonical(ask.shown.get("choices")) in ("[true,false]", "[false,true]"):
         answer = answer.get("approved", answer)
     try:
-        await instance.answer(ask.id, answer)
+        await call.instance.answer(ask.id, answer, call.grant.subject)
     except ConflictError as error:
         return _ignored(resume, error.message)
     return None
@@ -77,8 +80,9 @@ def _ignored(resume: Json, why: str) -> Json:
 
 
 class _Reply:
-    def __init__(self, instance: Instance, snapshot: Snapshot, given: inputs.RunInput, submit: Submit) -> None:
-        self._instance, self._snapshot, self._given, self._submit = instance, snapshot, given, submit
+    def __init__(self, call: DoorCall, snapshot: Snapshot, given: inputs.RunInput, submit: Submit) -> None:
+        self._instance, self._snapshot, self._given, self._submit = call.instance, snapshot, given, submit
+        self._view = call.view
         self._scope = TurnScope(submit["requestId"])
         self._translator = Translator(submit["requestId"], given.messages)
         self._shown_upto = 0  # The newest of the turn's entries that has been translated.
@@ -92,7 +96,7 @@ class _Reply:
                     yield _sse(self._translator.drain()) or PING
         except PiddError as error:
             # A client takes a stream that just ends for a success.
-            self._last = {"type": "RUN_ERROR", "message": error.message, "code": error.code}
+            self._last = {"type": "RUN_ERROR", "message": self._view.error(error).message, "code": error.code}
         self._translator.close()
         yield _sse([*self._translator.drain(), self._last])
 
@@ -117,6 +121,8 @@ class _Reply:
                     if await self._interrupted():
                         return
                     yield
+            if reader.end == EXPIRED:
+                raise expired_error()
             if not outcome.done() or outcome.cancelled():
                 await instance.ready(new_work=True)
                 raise UnavailableError(f"The stream ended early ({reader.end}). Run the same message again to go on.")
@@ -130,7 +136,7 @@ class _Reply:
             self._scope.active = True
             async for _ in self._replay(entry - 1, entry, 0):
                 yield
-        self._last = self._ending(record)
+        self._last = self._ending(self._view.record(record))
 
     def _past(self, reads: Reads) -> tuple[int, int, int]:
         """The part of the journal that the turn had written by the snapshot, and the entry that was interrupted at."""
@@ -154,7 +160,7 @@ class _Reply:
         self._translator.previous = earlier[0]["id"] if earlier else 0
         while after < upto:
             page, after = await self._instance.page(after, upto)
-            for entry in map(decode, page):
+            for entry in map(decode, self._view.entries(page)):
                 self._translator.muted = entry["id"] < seen
                 self._take(events_of(entry))
             self._translator.muted = False
@@ -175,13 +181,13 @@ class _Reply:
         def still_open(reads: Reads) -> list[Json]:
             request = reads.request(self._scope.request_id)
             asks = reads.open_asks() if request and request.state in OPEN_STATES else []
-            return [interrupt_for(ask.shown) for ask in asks if ask.id in self._scope.asks]
+            return [interrupt_for(cast(ShownAsk, shown)) for ask in asks if (shown := self._scope.asks.get(ask.id))]
 
         if self._scope.asks and (interrupts := await self._instance.view(still_open)):
             self._last = self._finished(outcome={"type": "interrupt", "interrupts": interrupts})
         return bool(self._last)
 
-    def _ending(self, record: Json) -> Json:
+    def _ending(self, record: Mapping[str, Any]) -> Json:
         turn = record["turn"]
         if turn["state"] == "done":
             text = record.get("answer", {}).get("text")

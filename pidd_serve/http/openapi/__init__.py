@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple
 from urllib.parse import quote
 
+from pidd_serve.access.grants import SCOPES, Grant
 from pidd_serve.http.agui.inputs import run_input_schema
 from pidd_serve.http.door_call import DoorCall
 from pidd_serve.http.openapi.schemas import REPLIES, STRING, ref
@@ -42,22 +43,31 @@ _EVENT: Final = {"type": "object", "description": "One event.", "properties": {"
 _EVENTS: Final = {"text/event-stream": {"schema": _EVENT}}
 _ANY_REFUSALS: Final = {
     400: "BAD_REQUEST: the message names what is wrong.",
-    403: "FORBIDDEN: the Origin or the Host is not allowed.",
+    403: "FORBIDDEN: the token lacks the scope or is for another run, or the Origin or the Host is not allowed.",
     408: "REQUEST_TIMEOUT. Send the same request again.",
     431: "HEADERS_TOO_LARGE.",
 }
 _GUARDED_REFUSALS: Final = {
-    401: "UNAUTHORIZED: the token is missing or wrong.",
+    401: "UNAUTHORIZED: the token is missing, wrong or expired.",
     503: "OPENING, PARKING, RELEASED, UNAVAILABLE, OVERLOADED or TOO_MANY_WAITERS. Send it again after Retry-After.",
 }
 _SUBMIT_REFUSALS: Final = {
     409: "BUSY or WAITING: the input was not taken, and its id is free.",
     422: "MISMATCH: the id was used with other content.",
-    429: "QUEUE_FULL.",
+    429: "QUEUE_FULL: the queue is full, or a chat token's share of it is.",
     500: "FAILED: the hook raised.",
     504: "UNKNOWN: the hook had the input, and its outcome is not known.",
 }
 _NEVER_ADMITTED: Final = {404: "NOT_FOUND: no such request was admitted."}
+_SCHEMES: Final = {
+    "token": {"type": "http", "scheme": "bearer", "description": "A root token, from --token-file."},
+    "scopedToken": {
+        "type": "http",
+        "scheme": "bearer",
+        "bearerFormat": "JWT",
+        "description": "Signed with HS256 by a root token. Its claims are run, scope, exp and, if you like, sub.",
+    },
+}
 
 _OPERATIONS: Final = {
     "/submit": _Operation(
@@ -136,19 +146,20 @@ _OPERATIONS: Final = {
 async def serve(call: DoorCall) -> None:
     # A door that runs commands has a token without the option, so without it the token is only optional.
     security: list[Json] = [{"token": []}] if call.instance.options.token_file else [{}, {"token": []}]
+    paths = {path: {route.method.lower(): _describe(path, route, security)} for path, route in ROUTES.items()}
     await call.reply(
         {
             "openapi": "3.1.0",
             "info": {"title": "pidd-serve", "version": __version__, "summary": "One durable agent run over HTTP."},
             "servers": [{"url": quote(call.scope.get("root_path") or "/")}],
             "security": security,
-            "paths": {path: {route.method.lower(): _describe(path, route)} for path, route in ROUTES.items()},
-            "components": {"schemas": REPLIES, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+            "paths": paths,
+            "components": {"schemas": REPLIES, "securitySchemes": _SCHEMES},
         }
     )
 
 
-def _describe(path: str, route: Route) -> Json:
+def _describe(path: str, route: Route, root: list[Json]) -> Json:
     operation = _OPERATIONS[path]
     described: Json = {"operationId": operation.name, "summary": operation.summary}
     refusals = {**_ANY_REFUSALS, **operation.refusals}
@@ -159,6 +170,8 @@ def _describe(path: str, route: Route) -> Json:
         described["security"] = []
     else:
         refusals |= _GUARDED_REFUSALS
+        scopes = [scope for scope in SCOPES if any(map(Grant((scope,)).has, route.scopes))]
+        described["security"] = [*root, *({"scopedToken": [scope]} for scope in scopes)]
     if operation.parameters:
         described["parameters"] = operation.parameters
     if operation.body:

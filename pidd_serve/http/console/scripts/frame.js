@@ -25,7 +25,7 @@ export function drawFrame() {
   setText(byId("state"), words);
   if (status) {
     setText(byId("run-name"), status.run);
-    setText(byId("run-facts"), `${status.harness} · generation ${status.generation}`);
+    setText(byId("run-facts"), [status.harness, `generation ${status.generation}`].filter(Boolean).join(" · "));
     document.title = `${run.asks.size ? "● " : ""}${status.run} · pidd-serve`;
   }
   byId("offline").hidden = link.state !== "lost" && link.state !== "released";
