@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import base64
 import os
 import re
 from collections.abc import Iterable
 from typing import Any, Final
+from urllib.parse import unquote, urlsplit
 
 from pidd_serve.util import system
 
@@ -43,6 +45,15 @@ _TOOL_VARIABLES: Final = ("PATH", "HOME", "LANG", "TMPDIR")
 def new_secret() -> str:
     """Streamed text that ends in a secret's first character is held back, so ours start with a rare one."""
     return "Z" + os.urandom(32).hex()
+
+
+def url_passwords(url: str) -> list[str]:
+    """A URL's password as it was written, as it is meant, and as it is sent."""
+    parts = urlsplit(url)
+    if not parts.password:
+        return []
+    sent = base64.b64encode(unquote(f"{parts.username}:{parts.password}").encode()).decode()
+    return [parts.password, unquote(parts.password), sent]
 
 
 class Secrets:

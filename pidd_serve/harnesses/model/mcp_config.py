@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import json
 import os
 import re
@@ -12,9 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Final
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
-from pidd_serve.access.secrets import is_secret
+from pidd_serve.access.secrets import is_secret, url_passwords
 from pidd_serve.errors import UsageError
 from pidd_serve.harnesses.commands import command_argv, need_extra
 from pidd_serve.protocol.wire import Json
@@ -58,16 +57,12 @@ class Endpoint:
         return urlsplit(self.url).netloc.rpartition("@")[2]
 
     def secrets(self) -> list[str]:
-        url = urlsplit(self.url)
         found = [
             value.rpartition(" ")[2]  # Less a scheme, such as Bearer.
-            for name, value in (*self.headers.items(), *parse_qsl(url.query))
+            for name, value in (*self.headers.items(), *parse_qsl(urlsplit(self.url).query))
             if re.search("auth|cookie", name, re.IGNORECASE) or is_secret(name.replace("-", "_"), value)
         ]
-        if url.password:
-            sent = base64.b64encode(unquote(f"{url.username}:{url.password}").encode()).decode()
-            found += [url.password, unquote(url.password), sent]
-        return found
+        return found + url_passwords(self.url)
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import base64
 from collections.abc import Mapping
 from typing import Any, cast
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import httpx2
 from pydantic_ai import direct, exceptions, models
@@ -14,7 +13,7 @@ from pydantic_ai import messages as ai
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
-from pidd_serve.access.secrets import Secrets
+from pidd_serve.access.secrets import Secrets, url_passwords
 from pidd_serve.errors import PiddError, TransientError, TurnFailed, UsageError
 from pidd_serve.harnesses.model import convert, failures, sdk, usage
 from pidd_serve.harnesses.model.catalog import PROVIDERS, Choice
@@ -34,7 +33,7 @@ class Provider:
         # Retries are the lanes' business: they are stored, and a run can park while it waits for one.
         self._settings = {**settings, "max_retries": 0}
         self._defaults = {name: True for name in sdk.DEFAULTS if name not in settings}
-        self._own_secrets = (choice.key() or "", *_passwords(choice.url() or ""))
+        self._own_secrets = (choice.key() or "", *url_passwords(choice.url() or ""))
         self._secrets: tuple[Secrets, Secrets] | None = None  # The last turn's, and the same with our own.
         try:
             self._model = sdk.build(choice, http)
@@ -113,15 +112,6 @@ class Provider:
 def _refused_default(error: Exception, defaults: Mapping[str, bool]) -> str | None:
     said = str(error.body) if isinstance(error, exceptions.ModelRequestRejectedError) else ""
     return next((name for name in defaults if any(words in said for words in sdk.DEFAULTS[name])), None)
-
-
-def _passwords(url: str) -> list[str]:
-    """A URL's password as it was written, as it is meant, and as it is sent."""
-    parts = urlsplit(url)
-    if not parts.password:
-        return []
-    sent = base64.b64encode(unquote(f"{parts.username}:{parts.password}").encode()).decode()
-    return [parts.password, unquote(parts.password), sent]
 
 
 def _news(event: ai.ModelResponseStreamEvent) -> tuple[str, str]:
