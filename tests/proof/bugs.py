@@ -44,7 +44,10 @@ BUGS = {
         "began with no intent on disk",
     ),
     "leave-the-seed-unsynced": Bug(
-        "for path in _walk(layout.work):", "for path in ():", f"{POWER_CUT}[birth]", "FileNotFoundError.*brief.txt"
+        "for path in _walk(layout.work, layout.home):",
+        "for path in ():",
+        f"{POWER_CUT}[birth]",
+        "FileNotFoundError.*brief.txt",
     ),
     "ignore-the-fence": Bug(
         "!= (self.generation,)",
