@@ -91,6 +91,7 @@ def test_opencode_works_confined_and_keeps_its_memory_out_of_work(box):
         return said(run, request_id, f"call bash {json.dumps({'command': text, 'description': 'a test'})}")
 
     assert "Permission denied" in command("first", "git init -q; git clean -fdx; ls ../store")
+    assert "--allow-read" in json.dumps(read_store(Layout(run.dir), lambda reads: reads.entries(kind="pi.tool-result")))
     box.run("systemctl", "restart", run.service)
     assert "42" in command("second", "echo $((6 * 7))")
     assert [path.name for path in (run.dir / "work").iterdir()] == [".git"]

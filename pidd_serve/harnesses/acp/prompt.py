@@ -32,7 +32,7 @@ class AgentPrompt:
     def __init__(self, t: Turn, session: AgentSession, name: str, *, approve: bool, note: str | None) -> None:
         self._turn, self._session, self._name, self._approve = t, session, name, approve
         self._note = note  # Goes before the input, when an earlier prompt for it did not finish.
-        self._transcript = Transcript(t, name, session.link.secrets)
+        self._transcript = Transcript(t, name, session.link.secrets, session.link.child.sandbox_hint)
         self._asks: list[asyncio.Task[None]] = []
         self._codex_failure = CodexFailure()
         self._refused = False  # A person has refused a permission.

@@ -7,6 +7,7 @@ However an agent reports a tool call, clients get it once and in one order: the 
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from typing import Any, Final
 
 from acp import schema
@@ -43,8 +44,8 @@ class _AgentCall:
 
 
 class Transcript:
-    def __init__(self, t: Turn, name: str, secrets: Secrets) -> None:
-        self._turn, self._name, self._secrets = t, name, secrets
+    def __init__(self, t: Turn, name: str, secrets: Secrets, sandbox_hint: Callable[[str], str]) -> None:
+        self._turn, self._name, self._secrets, self._sandbox_hint = t, name, secrets, sandbox_hint
         self._masked = secrets.stream()
         self._blocks: list[Json] = []  # Of the assistant message that is being streamed.
         self._type, self._pieces = "text", list[str]()  # Its last block, which may still grow.
@@ -200,6 +201,8 @@ class Transcript:
         self._finished.add(id)
         await self._start(call)
         content = self._secrets.mask(call.output)
+        if hint := self._sandbox_hint(text_of(content)):
+            content.append(_text(f"\n[{hint}]"))
         self._emit("end", call, result={"content": content}, isError=failed)
         await self._append(
             {"role": "toolResult", "toolCallId": call.id, "toolName": call.name, "content": content, "isError": failed}
