@@ -11,7 +11,7 @@ from urllib.parse import parse_qs
 from pidd_serve.access.grants import NOTHING
 from pidd_serve.errors import BadRequestError, PiddError, TooLargeError, TooManyWaitersError
 from pidd_serve.http.capacity import Capacity
-from pidd_serve.limits import MIB
+from pidd_serve.limits import MIB, SMALL_REQUEST_BYTES
 from pidd_serve.protocol.codec import encode
 
 T = TypeVar("T")
@@ -102,9 +102,11 @@ class Call:
             raise
 
     def _hold_body(self, size: int, declared: int = 0) -> None:
-        if max(size, declared) > self._capacity.max_body:
-            raise _too_large(self._capacity.max_body)
-        self._capacity.bodies.hold(self, size, declared)
+        capacity, expected = self._capacity, max(size, declared)
+        if expected > capacity.max_body:
+            raise _too_large(capacity.max_body)
+        if expected > SMALL_REQUEST_BYTES:
+            capacity.bodies.hold(self, size, expected)
 
     def count_as_waiter(self) -> None:
         """Call it before starting a stream or a wait with no time limit. Raises if there is no room for one."""

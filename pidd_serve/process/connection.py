@@ -13,7 +13,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from uvicorn.server import ServerState
 
 from pidd_serve.errors import BadRequestError, HeadersTooLargeError, OverloadedError, PiddError, RequestTimeoutError
-from pidd_serve.http.call import DIRECT_WRITER, Asgi, Message, Receive, Send, error_headers
+from pidd_serve.http.call import DIRECT_WRITER, Message, error_headers
 from pidd_serve.http.capacity import MemoryBudget
 from pidd_serve.limits import (
     CLIENT_TIMEOUT_S,
@@ -22,9 +22,11 @@ from pidd_serve.limits import (
     MAX_HEADER_BYTES,
     MAX_READ_AHEAD_BYTES,
     MIN_BODY_BYTES_PER_S,
+    SMALL_REQUEST_BYTES,
 )
 from pidd_serve.process.deadlines import ReadDeadline, SendDeadline
 from pidd_serve.process.direct_writer import CycleWriter
+from pidd_serve.process.http10 import unchunked
 from pidd_serve.protocol.codec import encode
 
 # How long a refused client may go on sending. Closing at once would reset it before it had read the refusal.
@@ -33,7 +35,7 @@ _LINGER_S: Final = 2.0
 _HALF_CLOSED_S: Final = 1.0
 _HEAD_END: Final = b"\r\n\r\n"
 # Without a least size, a body of blank lines would be parsed four bytes at a time.
-_MIN_PIECE_BYTES: Final = 64
+_MIN_PIECE_BYTES: Final = 256
 # What Python's objects add to the size of a parsed header.
 _HEADER_OVERHEAD_BYTES: Final = 128
 
@@ -59,7 +61,9 @@ class Connection(HttpToolsProtocol):
     _input_ended = False
     _refusal: PiddError | None = None  # It follows the replies to earlier requests, and ends the connection.
     _header_bytes = 0  # Of the head that is being parsed.
-    _last_head_bytes = 0
+    _head_memory = 0  # What the newest whole head takes.
+    _holds_memory = False
+    _advanced = False  # A request has begun, or its head or its body has ended, in the bytes that are being parsed.
     _first_byte_timer: asyncio.TimerHandle | None = None
     _close_timer: asyncio.TimerHandle | None = None
 
@@ -99,7 +103,7 @@ class Connection(HttpToolsProtocol):
         super().resume_writing()
         self.read_deadline.cancel()
         if not self._receiving:
-            self._await_next_request()
+            self._reset_send_deadline()
         self._update_engaged()
 
     def give_way(self) -> None:
@@ -152,6 +156,9 @@ class Connection(HttpToolsProtocol):
             else:
                 limit = f"{MAX_HEADER_BYTES // KIB} KiB"
                 self._refuse(HeadersTooLargeError(f"The request's headers are over the limit of {limit}."))
+        if self._advanced:
+            self._advanced = False
+            self._reset_send_deadline()
         try:
             self._hold_memory()
         except OverloadedError as error:
@@ -174,22 +181,26 @@ class Connection(HttpToolsProtocol):
             self._refuse(ours if isinstance(ours, PiddError) else invalid)
 
     def _hold_memory(self) -> None:
-        head_bytes = self._header_bytes + self._last_head_bytes + _HEADER_OVERHEAD_BYTES * len(self.headers or ())
-        self._memory.hold(self, len(self._unparsed) + head_bytes)
+        size = len(self._unparsed) + self._head_memory
+        if self._header_bytes:
+            size += self._header_bytes + _HEADER_OVERHEAD_BYTES * len(self.headers or ())
+        if size > SMALL_REQUEST_BYTES or self._holds_memory:
+            self._memory.hold(self, size)
+            self._holds_memory = size > SMALL_REQUEST_BYTES
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._receiving = True
-        self.send_deadline.restart()
+        self._receiving = self._advanced = True
         if self._first_byte_timer:
             self._end_grace()
 
     def on_headers_complete(self) -> None:
-        self._last_head_bytes, self._header_bytes = self._header_bytes, 0
+        self._head_memory = self._header_bytes + _HEADER_OVERHEAD_BYTES * len(self.headers)
+        self._header_bytes, self._advanced = 0, True
         if not self.parser.should_upgrade():
-            self._hold_memory()
+            if self._head_memory > SMALL_REQUEST_BYTES:
+                self._hold_memory()  # Now, while the request can still be refused.
             super().on_headers_complete()
-            self.send_deadline.restart()
             # A refusal may come before the body has. The connection must outlast the body for it to be read.
             self._last_request, self.cycle.keep_alive = not self.cycle.keep_alive, True
 
@@ -202,9 +213,8 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if self.parser.should_upgrade():
             return
-        self._receiving, self._header_bytes = False, 0
+        self._receiving, self._header_bytes, self._advanced = False, 0, True
         super().on_message_complete()
-        self._await_next_request()
         if self._last_request:
             self.shutdown()
 
@@ -223,7 +233,7 @@ class Connection(HttpToolsProtocol):
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._answering = cycle
         cast(Message, cycle.scope)[DIRECT_WRITER] = CycleWriter(cycle)
-        super()._start_asgi_task(cycle, app if cycle.scope["http_version"] == "1.1" else _unchunked(cycle, app))
+        super()._start_asgi_task(cycle, app if cycle.scope["http_version"] == "1.1" else unchunked(cycle, app))
 
     def on_response_complete(self) -> None:
         """As uvicorn's, but with our deadline in place of its timer for every response."""
@@ -244,12 +254,12 @@ class Connection(HttpToolsProtocol):
             self.transport.write_eof()
         if self._input_ended:
             self._close_after(_HALF_CLOSED_S, self.transport.close)
-        self.send_deadline.restart() if self._receiving else self._await_next_request()
+        self._reset_send_deadline()
         self._parse() if self._unparsed else self._update_engaged()
 
-    def _await_next_request(self) -> None:
-        """A connection is idle only from when all of its replies have been sent."""
-        if self._answering or self.flow.write_paused:
+    def _reset_send_deadline(self) -> None:
+        """Between requests, the client's time runs only once all of its replies have been sent."""
+        if self._refusal or (not self._receiving and (self._answering or self.flow.write_paused)):
             self.send_deadline.suspend()
         else:
             self.send_deadline.restart()
@@ -279,7 +289,7 @@ class Connection(HttpToolsProtocol):
                 self._drop_answering()
         elif self._receiving:
             self.headers.clear()
-            self._header_bytes = self._last_head_bytes = 0
+            self._header_bytes = self._head_memory = 0
         self._receiving = False
         if self._answering is None:
             self._send_refusal(error)
@@ -305,23 +315,3 @@ class Connection(HttpToolsProtocol):
         if self._close_timer:
             self._close_timer.cancel()
         self._close_timer = self.loop.call_later(seconds, close)
-
-
-def _unchunked(cycle: RequestResponseCycle, app: Asgi) -> Any:
-    """HTTP/1.0 has no chunks, but uvicorn would send them. A reply of unknown length ends with its connection."""
-    cycle.waiting_for_100_continue = False  # HTTP/1.0 has no `100 Continue` either.
-
-    async def serve(scope: Message, receive: Receive, send: Send) -> None:
-        streamed = False
-
-        async def send_plain(message: Message) -> None:
-            nonlocal streamed
-            if message["type"] == "http.response.start" and b"content-length" not in dict(message["headers"]):
-                streamed, cycle.chunked_encoding, cycle.keep_alive = True, False, False
-            elif streamed:
-                cycle.expected_content_length = len(message.get("body", b""))
-            await send(message)
-
-        await app(scope, receive, send_plain)
-
-    return serve

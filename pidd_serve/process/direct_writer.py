@@ -1,4 +1,7 @@
-"""A shorter way to the socket than ASGI's, for the things that the door does most."""
+"""A shorter way to the socket than ASGI's, for the things that the door does most.
+
+It leans on uvicorn's internals. `python -m bench direct_writer` shows what it saves for each request and each event.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from pidd_serve.http.call import Headers
 
 
 class CycleWriter:
-    """The `Outlet` of one request. A connection in any but the plainest state is left to uvicorn."""
+    """The `DirectWriter` of one request. It leaves a HEAD, and a connection that is blocked or closed, to uvicorn."""
 
     __slots__ = ("_cycle",)
 

@@ -185,7 +185,8 @@ class Server:
             self._engaged.discard(connection)
             if connection.cycle is None and connection in self._connections:
                 self._silent.add(connection)
-            self._announce()
+            if not self._engaged:
+                self._announce()
         if self._closing:
             connection.read_deadline.set_timeout(_LAST_READ_S)
             self._close_if_idle(connection)

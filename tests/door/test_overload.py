@@ -26,6 +26,7 @@ HASTY = """
 from pidd_serve.process import deadlines
 deadlines.CLIENT_TIMEOUT_S = 1
 """
+PATIENT = HASTY.replace("= 1", "= 3600")
 STATUS = head("GET", "/status")
 TEN_TIMES = pytest.param(10, marks=pytest.mark.proof)
 
@@ -41,7 +42,7 @@ def keep():
 
 
 def capped(runs, *flags, token=None, files=None):
-    """An instance that cannot have over 300 MiB."""
+    """An instance that cannot have over 300 MiB, and that no timeout rids of a client."""
 
     def set_limits():
         resource.setrlimit(resource.RLIMIT_DATA, (300 * MIB, 300 * MIB))
@@ -52,7 +53,7 @@ def capped(runs, *flags, token=None, files=None):
         (path := runs.root / "token").touch(0o600)
         path.write_text(token)
         flags += ("--token-file", path)
-    return runs.app(ASKING).start(*flags, token=token, preexec_fn=set_limits)
+    return runs.app(PATIENT + ASKING).start(*flags, token=token, preexec_fn=set_limits)
 
 
 def about_to_park(runs, prelude=""):
@@ -357,8 +358,7 @@ async def test_the_client_gets_its_answer_from_a_door_that_has_no_room_for_waite
 
 @pytest.mark.parametrize("data", [b"", b"GET /sta", submit("never")[:-1]], ids=["silent", "head", "body"])
 def test_stalled_connections_give_way_when_the_door_is_full(runs, keep, data):
-    forever = HASTY.replace("= 1", "= 3600")
-    door = runs.app(forever + ASKING).start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128)))
+    door = capped(runs, files=128)
     waiting = keep(opened(door, submit("r1", "ask", wait=True) + b"GET /sta"))
     ask = door.until_ask()
     for _ in range(70):

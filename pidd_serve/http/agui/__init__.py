@@ -139,7 +139,7 @@ class _Reply:
         self._last = self._ending(self._view.record(record))
 
     def _past(self, reads: Reads) -> tuple[int, int, int]:
-        """The part of the journal that the turn had written by the snapshot, and the entry that was interrupted at."""
+        """The ids between which the turn wrote before the snapshot, and that of the newest ask that is resumed."""
         request, upto = reads.request(self._scope.request_id), self._snapshot.upto
         assert request is not None
         own = [] if request.input > upto else reads.entries_of(request)

@@ -1,19 +1,19 @@
 // What a person can do to the run. The stream shows what came of it, so none of these draws a result.
 
 import { insist, request } from "./door.js";
-import { reconnect, refreshStatus } from "./link.js";
-import { tabMemory } from "./memory.js";
+import { reconnect, refreshStatus } from "./connection.js";
+import { tabStorage } from "./storage.js";
 import { changed, report, run } from "./run.js";
 
 // Sent in order, one at a time. They are kept through a reload with their ids, so each is still taken once.
-const unsent = tabMemory.get("unsent") ?? [];
+const unsent = tabStorage.get("unsent") ?? [];
 
 export function send(content, whenBusy) {
   // crypto.randomUUID is missing on a page that comes over plain HTTP from another machine.
   const random = Array.from(crypto.getRandomValues(new Uint8Array(12)), (byte) => byte.toString(16).padStart(2, "0"));
   const body = { requestId: `web-${random.join("")}`, content, whenBusy };
   unsent.push(body);
-  tabMemory.set("unsent", unsent);
+  tabStorage.set("unsent", unsent);
   run.outbox.push({ ...body });
   report(null);
   if (run.link.state === "released") reconnect();
@@ -42,7 +42,7 @@ async function deliver() {
       mark({ refusal: error.message });
     }
     unsent.shift();
-    tabMemory.set("unsent", unsent);
+    tabStorage.set("unsent", unsent);
   }
 }
 

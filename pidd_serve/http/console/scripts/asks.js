@@ -5,7 +5,7 @@ import { byId, fold, h, icon } from "./dom.js";
 import { parseJson } from "./door.js";
 import { markdown } from "./markdown.js";
 import { clipped, fields, unmasked } from "./values.js";
-import { excerpt, isApproval, pretty, verdict } from "./words.js";
+import { excerpt, isApproval, pretty, verdict } from "./wording.js";
 
 /** What is approved must be seen to the letter, and Markdown would eat the stars of `rm *a*`. */
 function questionOf(ask) {

@@ -4,9 +4,9 @@ import { send, stopAll, stopTurn, withdraw } from "./actions.js";
 import { isSendKey } from "./asks.js";
 import { followLatest } from "./conversation.js";
 import { byId, h, icon, reconcile, setText } from "./dom.js";
-import { tabMemory } from "./memory.js";
+import { tabStorage } from "./storage.js";
 import { isBusy, run } from "./run.js";
-import { excerpt, textOf } from "./words.js";
+import { excerpt, textOf } from "./wording.js";
 
 // A queue may hold 10,000 inputs. Its title counts them all.
 const MAX_QUEUE_ROWS = 50;
@@ -59,7 +59,7 @@ function submitDraft(whenBusy) {
 }
 
 function draftChanged() {
-  tabMemory.set("draft", messageBox.value);
+  tabStorage.set("draft", messageBox.value);
   byId("send").disabled = byId("steer").disabled = !messageBox.value.trim();
   messageBox.style.height = "";
   if (messageBox.value) messageBox.style.height = `${messageBox.scrollHeight}px`;
@@ -87,7 +87,7 @@ byId("steer").onclick = () => submitDraft("steer");
 byId("stop").onclick = stopTurn;
 byId("stop-all").onclick = stopAll;
 if (/Mac|iPhone|iPad/.test(navigator.userAgent)) byId("steer-key").textContent = "⌘ Enter";
-messageBox.value = tabMemory.get("draft") ?? "";
+messageBox.value = tabStorage.get("draft") ?? "";
 draftChanged();
 // On a phone this would cover half of the conversation with a keyboard.
 if (matchMedia("(pointer: fine)").matches) messageBox.focus();

@@ -2,7 +2,7 @@
 
 import { openAsk } from "./asks.js";
 import { byId, h, reconcile } from "./dom.js";
-import { loadEarlier } from "./link.js";
+import { loadEarlier } from "./connection.js";
 import { answerShell, drawAnswer, unsentMessage } from "./messages.js";
 import { forgetOldEntries, hasEarlier, isBusy, report, run } from "./run.js";
 import { readTranscript } from "./transcript.js";
@@ -29,7 +29,7 @@ export function drawConversation() {
   keepingPlace(() => {
     reconcile(
       thread,
-      onlyDeltas ? items.map((item) => (item.key === "half" ? item : { ...item, update: null })) : items,
+      onlyDeltas ? items.map((item) => (item.key === "partial" ? item : { ...item, update: null })) : items,
     );
     earlier.hidden = !hasEarlier();
     byId("welcome").hidden = !run.loaded || items.length > 0 || hasEarlier();
@@ -44,9 +44,9 @@ export function followLatest() {
 /** What is going on now, below all that the journal holds. */
 function presentItems() {
   const working = isBusy() && run.link.state === "live" && run.status.turn?.state !== "waiting";
-  const drawHalf = (node) => drawAnswer(node, run.half, { streaming: true });
+  const drawPartial = (node) => drawAnswer(node, run.partial, { streaming: true });
   return [
-    run.half && { key: "half", build: answerShell, update: drawHalf },
+    run.partial && { key: "partial", build: answerShell, update: drawPartial },
     ...Array.from(run.asks.values(), (ask) => ({ key: `${ask.id} ${ask.requestId}`, build: () => openAsk(ask) })),
     working && !run.asks.size && { key: "pulse", build: () => h("div.pulse", h("i"), h("i"), h("i")) },
     ...run.outbox.map((sent) => ({

@@ -1,17 +1,17 @@
 // The door's routes: the token, errors, retries, and server-sent events over fetch.
 
-import { BASE_PATH, tabMemory } from "./memory.js";
+import { BASE_PATH, tabStorage } from "./storage.js";
 
 const FIRST_RETRY_MS = 200;
 const LONGEST_RETRY_MS = 5000;
 
-let token = tabMemory.get("token");
+let token = tabStorage.get("token");
 
 export const hasToken = () => Boolean(token);
 
 export function useToken(value) {
   token = value;
-  tabMemory.set("token", value);
+  tabStorage.set("token", value);
 }
 
 /** `status` is 0 when no reply came. `code` is missing when the reply was a proxy's. */

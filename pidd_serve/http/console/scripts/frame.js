@@ -2,10 +2,10 @@
 
 import { byId, icon, setText } from "./dom.js";
 import { hasToken, useToken } from "./door.js";
-import { reconnect } from "./link.js";
-import { preferences } from "./memory.js";
+import { reconnect } from "./connection.js";
+import { preferences } from "./storage.js";
 import { isBusy, report, run } from "./run.js";
-import { attemptName, when } from "./words.js";
+import { attemptName, when } from "./wording.js";
 
 const LINK_STATES = {
   connecting: ["quiet", "Connecting"],

@@ -4,7 +4,7 @@ import { sendLeftovers } from "./actions.js";
 import { drawComposer } from "./composer.js";
 import { drawConversation } from "./conversation.js";
 import { drawFrame } from "./frame.js";
-import { stayLinked } from "./link.js";
+import { stayLinked } from "./connection.js";
 import { changed, run, watch } from "./run.js";
 import { drawTimeline } from "./timeline.js";
 

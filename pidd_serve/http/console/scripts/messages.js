@@ -4,7 +4,7 @@ import { discard } from "./actions.js";
 import { byId, fold, h, icon, reconcile, setText } from "./dom.js";
 import { drawMarkdown, markdown } from "./markdown.js";
 import { clipped, fields, unmasked } from "./values.js";
-import { blocksOf, excerpt, textOf } from "./words.js";
+import { blocksOf, excerpt, textOf } from "./wording.js";
 
 // SVG is left out: it is a document, and could be opened as one.
 const PICTURE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];

@@ -1,6 +1,6 @@
 // What the page knows of the run, and how snapshots and events change it.
 
-import { pretty } from "./words.js";
+import { pretty } from "./wording.js";
 
 // A tab may be open for weeks. Past this many entries it forgets the older half, which can be paged in again.
 const MAX_KEPT_ENTRIES = 2000;
@@ -15,9 +15,9 @@ export const run = {
   status: null, // The latest reply of /status.
   inbox: new Map(), // The queued inputs: requestId to whenBusy.
   asks: new Map(), // The open ones, by id.
-  half: null, // The blocks of the answer that is being streamed.
+  partial: null, // The blocks of the answer that is being streamed.
   tools: new Map(), // What the stream has said of calls that have no result yet, by toolCallId.
-  sightings: [], // What the page saw and the journal does not hold: generations, parks and lost connections.
+  observations: [], // What the page saw and the journal does not hold: generations, parks and lost connections.
   link: { state: "connecting" },
   outbox: [], // Messages from this tab that the stream has not shown yet.
   problem: null,
@@ -52,7 +52,7 @@ export const hasEarlier = () => run.entries[0]?.id > 1;
 export const isBusy = () => run.status?.busy.kind === "busy";
 
 export function sight(what) {
-  run.sightings = [...run.sightings.slice(1 - MAX_SIGHTINGS), { ...what, at: Date.now(), afterId: newestId() }];
+  run.observations = [...run.observations.slice(1 - MAX_SIGHTINGS), { ...what, at: Date.now(), afterId: newestId() }];
   changed();
 }
 
@@ -63,12 +63,12 @@ export function forgetOldEntries() {
   run.revision++;
 }
 
-/** `entries` take the place of those that the page had. The half answer does too, so no text is shown twice. */
+/** `entries` take the place of those that the page had. The partial answer does too, so no text is shown twice. */
 export function takeSnapshot(snapshot, entries) {
   run.entries = entries;
   run.inbox = new Map(snapshot.inbox.map((input) => [input.requestId, input.whenBusy]));
   run.asks = new Map(snapshot.asks.map((ask) => [ask.id, ask]));
-  run.half = snapshot.generation?.message.content ?? null;
+  run.partial = snapshot.generation?.message.content ?? null;
   run.tools.clear();
   run.loaded = true;
   run.outbox = run.outbox.filter((sent) => !sent.taken);
@@ -82,7 +82,7 @@ export function takeEvent(event) {
   } else if (event.type === "message_update") {
     event.changes.forEach(takeDelta);
   } else if (event.type === "run_end") {
-    run.half = null;
+    run.partial = null;
     run.tools.clear();
   } else if (event.type.startsWith("tool_execution_")) {
     const known = run.tools.get(event.toolCallId);
@@ -92,7 +92,7 @@ export function takeEvent(event) {
   changed({ deltasOnly: event.type === "message_update" });
 }
 
-/** A tool event's fields are its harness's own: a piece of output, all of it so far, or a word on progress. */
+/** A tool event's fields are its harness's own: a piece of output, all of it so far, or a progress message. */
 function outputAfter({ delta, partialResult, result, message }, before) {
   if (typeof delta === "string") return before + delta;
   const whole = result ?? partialResult ?? message ?? before;
@@ -102,9 +102,9 @@ function outputAfter({ delta, partialResult, result, message }, before) {
 
 function takeDelta({ type, contentIndex, delta }) {
   const field = type.replace("_delta", "");
-  run.half ??= [];
-  if (run.half[contentIndex]?.type !== field) run.half[contentIndex] = { type: field, [field]: "" };
-  run.half[contentIndex][field] += delta;
+  run.partial ??= [];
+  if (run.partial[contentIndex]?.type !== field) run.partial[contentIndex] = { type: field, [field]: "" };
+  run.partial[contentIndex][field] += delta;
 }
 
 function takeEntry(entry) {
@@ -112,14 +112,14 @@ function takeEntry(entry) {
   run.entries.push(entry);
   leaveOutbox(entry);
   if (kind === "pi.assistant") {
-    run.half = null;
+    run.partial = null;
   } else if (kind === "pi.tool-result") {
     run.tools.delete(entry.model[0].toolCallId);
   } else if (kind === "door.ask") {
     if (data.phase === "requested") run.asks.set(data.id, data);
     else run.asks.delete(data.id);
   } else if (kind === "door.turn") {
-    // A turn is queued two entries after its input. One that is resumed has none there, and joins the back.
+    // A new turn's input is two entries before this one. A resumed turn has no input there, and joins the queue's end.
     const input = run.entries.at(-3)?.data;
     const whenBusy = (input?.requestId === data.requestId && input.whenBusy) || "followUp";
     if (data.state === "queued") run.inbox.set(data.requestId, whenBusy);

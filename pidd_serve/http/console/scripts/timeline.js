@@ -1,11 +1,11 @@
 // The timeline: what the journal says of turns, effects and asks, and what this page saw of instances. Newest first.
 
 import { byId, fold, h, reconcile } from "./dom.js";
-import { preferences } from "./memory.js";
+import { preferences } from "./storage.js";
 import { changed, run } from "./run.js";
 import { keyOf } from "./transcript.js";
 import { fields } from "./values.js";
-import { attemptName, duration, excerpt, inWords, textOf, verdict, when } from "./words.js";
+import { attemptName, duration, excerpt, inWords, textOf, verdict, when } from "./wording.js";
 
 const EFFECT_ENDINGS = {
   done: ["quiet", "Effect done"],
@@ -31,7 +31,7 @@ export function drawTimeline() {
   const seen = { inputs: new Map(), starts: new Map(), states: new Map(), asks: new Map() };
   const moments = [
     ...run.entries.map((entry) => [entry.id, keyOf(entry), entry.at, tellEntry(entry, seen)]),
-    ...run.sightings.map((sighting) => [sighting.afterId, sighting, sighting.at, tellSighting(sighting)]),
+    ...run.observations.map((seen) => [seen.afterId, seen, seen.at, tellObservation(seen)]),
   ];
   const told = moments.filter((moment) => moment[3]).sort((one, other) => one[0] - other[0]);
   const items = told
@@ -83,7 +83,7 @@ function tellTurn(at, turn, { inputs, starts, states }) {
 
 const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
 
-function tellSighting({ type, number, previous, wasHidden }) {
+function tellObservation({ type, number, previous, wasHidden }) {
   if (type !== "generation") return STREAM_ENDINGS.get(type);
   let detail = "Serving when this page connected.";
   if (previous)

@@ -6,7 +6,7 @@ import { h, icon } from "./dom.js";
 import { abandonedAnswer, assistantMessage, hasProse, toolItem, userMessage } from "./messages.js";
 import { isBusy, run } from "./run.js";
 import { clipped } from "./values.js";
-import { attemptName, blocksOf, textOf, withReason } from "./words.js";
+import { attemptName, blocksOf, textOf, withReason } from "./wording.js";
 
 const REFUSALS = new Map([
   ["REJECTED_BUSY", "Not taken: the agent was busy"],

@@ -1,7 +1,7 @@
 // Text and JSON that must be shown exactly: code, a tool's arguments and output, and what an ask is about.
 
 import { h } from "./dom.js";
-import { isRecord, pretty } from "./words.js";
+import { isRecord, pretty } from "./wording.js";
 
 // Laying out megabytes of text would freeze the tab, so more than this takes a click.
 const SHOWN_CHARS = 50_000;

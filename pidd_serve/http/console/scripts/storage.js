@@ -21,5 +21,5 @@ function storage(area, scope) {
   };
 }
 
-export const tabMemory = storage("sessionStorage", BASE_PATH);
+export const tabStorage = storage("sessionStorage", BASE_PATH);
 export const preferences = storage("localStorage", "");

@@ -7,9 +7,9 @@ import { changed, isBusy, newestId, run, sight, takeEvent, takeSnapshot } from "
 const PAGE_ENTRIES = 100;
 // A tab that has missed more than this starts again from the newest page.
 const MAX_CATCH_UP_ENTRIES = 1000;
-// The door pings every 15 s. Three missed pings mean a connection that died without a word.
+// The door pings every 15 s. Three missed pings mean a connection that died silently.
 const SILENCE_MS = 45_000;
-// A stream that ends sooner than this counts as a failure, so that a crash loop is met with backing off.
+// A stream that ends sooner than this counts as a failure, so that a crash loop makes the page back off.
 const STEADY_MS = 5000;
 const STATUS_GAP_MS = 100;
 // A plain hook may go idle with no event.
@@ -27,7 +27,7 @@ export async function stayLinked() {
     const began = performance.now();
     const outcome = await follow(afresh).catch((error) => error);
     if (outcome instanceof Error && !(outcome instanceof DoorError)) reportError(outcome);
-    afresh = outcome === "astray";
+    afresh = outcome === "other run";
     if (performance.now() - began > STEADY_MS) failures = 0;
     if (afresh || outcome === "hidden") {
       wasHidden ||= !afresh;
@@ -36,7 +36,7 @@ export async function stayLinked() {
     }
     const nudged = new Promise((resolve) => (nudge = resolve));
     if (run.link.state === "live") sight({ type: typeof outcome === "string" ? outcome : "lost" });
-    // Connecting again would open a run that has just let itself go, so that takes a person's word.
+    // Connecting again would open a run that has just been released, so only a click does that.
     const state = outcome.status === 401 ? "locked" : outcome === "released" ? "released" : "lost";
     setLink(state, outcome.status ? outcome.message : null);
     await (state === "lost" ? Promise.race([nudged, backOff(failures++)]) : nudged);
@@ -57,7 +57,7 @@ function setLink(state, message) {
   changed();
 }
 
-/** Read one stream. Returns the reason of its `end` frame, or "hidden", "lost" or "astray". */
+/** Read one stream. Returns the reason of its `end` frame, or "hidden", "lost" or "other run". */
 async function follow(afresh) {
   const stream = new AbortController();
   const { signal } = stream;
@@ -75,15 +75,15 @@ async function follow(afresh) {
   try {
     for await (const [field, value] of streamFields(`events?tail=${PAGE_ENTRIES}`, headers, signal, heard)) {
       if (field === "event") frame = value;
-      if (field === "id" && frame === "snapshot" && known && value - known.id > MAX_CATCH_UP_ENTRIES) return "astray";
+      if (field === "id" && frame === "snapshot" && known && value - known.id > MAX_CATCH_UP_ENTRIES) return "other run";
       if (field !== "data") continue;
       const data = parseJson(value);
       if (frame === "end") return data.reason;
       if (frame === "snapshot") {
         if (data.incomplete) continue;
-        if (known && data.entries[0]?.at !== known.at) return "astray";
+        if (known && data.entries[0]?.at !== known.at) return "other run";
         takeSnapshot(data, known ? run.entries.concat(data.entries.slice(1)) : data.entries);
-        run.sightings.forEach((seen) => (seen.afterId = Math.min(seen.afterId, newestId())));
+        run.observations.forEach((seen) => (seen.afterId = Math.min(seen.afterId, newestId())));
         setLink("live");
         refreshStatus();
       } else if (frame === "events") {
@@ -94,7 +94,7 @@ async function follow(afresh) {
     return "lost";
   } catch (error) {
     if (signal.aborted) return signal.reason;
-    if (known && error.status === 400) return "astray";
+    if (known && error.status === 400) return "other run";
     throw error;
   } finally {
     clearTimeout(silence);
