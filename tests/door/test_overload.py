@@ -103,7 +103,7 @@ def error_on(client):
     return status, body["error"]
 
 
-def send_until_blocked(clients, data):
+def send_until_blocked(clients, data, stop=lambda client: False):
     """Send without reading, for as long as the door takes any of it. Returns how much each has sent."""
     sent, view = dict.fromkeys(clients, 0), memoryview(data)
     poll, by_descriptor = select.poll(), {client.fileno(): client for client in clients}
@@ -114,7 +114,7 @@ def send_until_blocked(clients, data):
         for client in (by_descriptor[descriptor] for descriptor, _ in ready):
             try:
                 sent[client] += client.send(view[sent[client] :])
-                finished = sent[client] == len(data)
+                finished = sent[client] == len(data) or stop(client)
             except ConnectionError:
                 finished = True
             if finished:
@@ -182,7 +182,9 @@ def hang_bodies(door, keep, count, size=16_000_000, chunked=False):
     """Send all but the end of so many bodies."""
     start = head("POST", "/submit", "Transfer-Encoding: chunked" if chunked else f"Content-Length: {size}")
     clients = [keep(connect(door)) for _ in range(count)]
-    send_until_blocked(clients, start + b"%x\r\n" % size * chunked + submit_body("hung").ljust(size - 1))
+    data = start + b"%x\r\n" % size * chunked + submit_body("hung").ljust(size - 1)
+    # Forty go on sending after a refusal. The rest stop at it, which spares the test some gigabytes.
+    send_until_blocked(clients, data, stop=lambda client: client in clients[40:] and answered([client]))
     return clients
 
 
