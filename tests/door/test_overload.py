@@ -103,14 +103,14 @@ def error_on(client):
     return status, body["error"]
 
 
-def send_until_blocked(clients, data, stop=lambda client: False):
+def send_until_blocked(clients, data, blocked_s=0.5, stop=lambda client: False):
     """Send without reading, for as long as the door takes any of it. Returns how much each has sent."""
     sent, view = dict.fromkeys(clients, 0), memoryview(data)
     poll, by_descriptor = select.poll(), {client.fileno(): client for client in clients}
     for client in clients:
         client.setblocking(False)
         poll.register(client, select.POLLOUT)
-    while by_descriptor and (ready := poll.poll(500)):
+    while by_descriptor and (ready := poll.poll(blocked_s * 1000)):
         for client in (by_descriptor[descriptor] for descriptor, _ in ready):
             try:
                 sent[client] += client.send(view[sent[client] :])
@@ -184,7 +184,9 @@ def hang_bodies(door, keep, count, size=16_000_000, chunked=False):
     clients = [keep(connect(door)) for _ in range(count)]
     data = start + b"%x\r\n" % size * chunked + submit_body("hung").ljust(size - 1)
     # Forty go on sending after a refusal. The rest stop at it, which spares the test some gigabytes.
-    send_until_blocked(clients, data, stop=lambda client: client in clients[40:] and answered([client]))
+    polite = set(clients[40:])
+    sent = send_until_blocked(clients, data, HANG_S, stop=lambda client: client in polite and answered([client]))
+    assert set(sent[:40]) == {len(data)}
     return clients
 
 
