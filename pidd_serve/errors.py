@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -105,6 +106,25 @@ class WaitingError(PiddError):
 
 class ConflictError(PiddError):
     code, http_status = "CONFLICT", 409
+
+
+class GoneError(PiddError):
+    """The run was deleted."""
+
+    code, http_status = "GONE", 410
+
+
+class DeployFailedError(PiddError):
+    """The old code goes on serving. `held` lists the waiting turns that the new code would hold."""
+
+    code, http_status = "DEPLOY_FAILED", 422
+
+    def __init__(self, message: str = "", held: Sequence[Any] = (), *, status: str | None = None) -> None:
+        super().__init__(message, status=status)
+        self.held = list(held)
+
+    def body(self) -> dict[str, Any]:
+        return {**super().body(), "held": self.held}
 
 
 class TooLargeError(PiddError):

@@ -71,3 +71,11 @@ MAX_RETRY_AFTER_S: Final = 15 * 60
 CATCH_UP_S: Final = 60.0
 # A replay keeps stored results up to this length in memory, and reads each longer one when it is needed.
 INLINE_RESULT_CHARS: Final = 128
+
+# Under a host. The default of `--max-live` allows each instance this much, which leaves room for its children.
+MEMORY_PER_INSTANCE_BYTES: Final = 64 * MIB
+# An import that takes longer has most likely hung. A deploy's replay of the waiting turns gets as long.
+APP_LOAD_WAIT_S: Final = 120.0
+MAX_DEPLOY_CHECKS: Final = 200
+DEFAULT_PAGE_RUNS: Final = 100
+MAX_PAGE_RUNS: Final = 1000

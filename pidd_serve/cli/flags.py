@@ -54,6 +54,12 @@ def size(text: str) -> int:
     return int(int(found[1]) * KIB ** " kmg".index(found[2] or " "))
 
 
+def count(text: str) -> int:
+    if not re.fullmatch(r"\+?[0-9]{1,15}|[0-9]{1,3}([,_][0-9]{3}){1,4}", text.strip()) or not text.strip(" +0,_"):
+        raise ValueError("a whole number above 0")
+    return int(text.replace(",", ""))
+
+
 def one_of(*choices: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
         if text.strip().lower() not in choices:
@@ -128,6 +134,15 @@ def settings(args: argparse.Namespace, flags: Sequence[Flag]) -> dict[str, Any]:
         if values:
             found[flag.dest] = values if flag.split else values[-1]
     return found
+
+
+def typed_flags(args: argparse.Namespace, flags: Sequence[Flag]) -> list[str]:
+    """The flags that were on the command line, to be passed on to another process."""
+    return [
+        flag.name if flag.metavar is None else f"{flag.name}={text}"
+        for flag in flags
+        for text in getattr(args, flag.dest) or ()
+    ]
 
 
 def options_from(given: dict[str, Any]) -> Options:

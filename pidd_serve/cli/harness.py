@@ -7,19 +7,13 @@ import math
 import re
 from typing import TYPE_CHECKING, Any, Final
 
-from pidd_serve.cli.flags import INSTANCE_FLAGS, Flag, one_of, seconds, settings, switch, words
+from pidd_serve.cli.flags import INSTANCE_FLAGS, Flag, count, one_of, seconds, settings, switch, words
 from pidd_serve.errors import UsageError
 
 if TYPE_CHECKING:
     from pidd_serve.door.app import App
 
 _TOOLS: Final = ("files", "bash", "ask")
-
-
-def _count(text: str) -> int:
-    if not re.fullmatch(r"\+?[0-9]{1,15}|[0-9]{1,3}([,_][0-9]{3}){1,4}", text.strip()) or not text.strip(" +0,_"):
-        raise ValueError("a whole number above 0")
-    return int(text.replace(",", ""))
 
 
 def _dollars(text: str) -> float:
@@ -64,8 +58,8 @@ HARNESS_FLAGS: Final = (
     Flag("--env", "NAME", "with --model: a variable that bash and MCP servers get; repeatable", str.strip, words),
     Flag("--mcp", "COMMAND|URL", "with --model: an MCP server whose tools to offer; repeatable", split=_lines),
     Flag("--mcp-config", "FILE", "with --model: a JSON file of mcpServers; repeatable", str.strip, _lines),
-    Flag("--max-steps", "N", "with --model: the most model calls in one turn (50)", _count),
-    Flag("--token-budget", "N", "with --model: the most tokens that the run may use (no limit)", _count),
+    Flag("--max-steps", "N", "with --model: the most model calls in one turn (50)", count),
+    Flag("--token-budget", "N", "with --model: the most tokens that the run may use (no limit)", count),
     Flag("--max-cost", "USD", "with --model: the most that one turn may spend, in US dollars (no limit)", _dollars),
     Flag("--silence-timeout", "SECONDS", "with --model: how long a model may send nothing (900)", _patience),
 )

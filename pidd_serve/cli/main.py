@@ -17,6 +17,8 @@ from pidd_serve.util.terminal import one_line
 # Each is a module here, with `EXAMPLES`, `configure(parser)` and `main(args) -> int`.
 COMMANDS: Final = {
     "run": "serve a run: one instance, until it parks or is stopped",
+    "host": "serve many runs behind one address",
+    "deploy": "have a host load the app's new code",
     "supervise": "hold a run's socket and start its instances, where there is no systemd",
     "status": "show runs' records, without waking them",
     "log": "show a run's journal, without waking it",

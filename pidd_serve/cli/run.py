@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import gc
 import os
 import signal
-import sys
-import threading
 from typing import Final, NoReturn
 
 import uvloop
@@ -18,7 +15,7 @@ from pidd_serve.cli.harness import HARNESS_FLAGS, app_from
 from pidd_serve.errors import AppError, PiddError
 from pidd_serve.options import Options
 from pidd_serve.process.listen import Inheritance
-from pidd_serve.process.loop import run_to_end
+from pidd_serve.process.loop import exit_now, exit_soon, run_to_end
 from pidd_serve.process.serve import refuse_waiting, serve
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.opening import kill_orphans
@@ -31,9 +28,6 @@ EXAMPLES: Final = """\
 
 Every flag has a variable, for unit files: --park-idle is PIDD_PARK_IDLE.
 """
-
-# The run is released by now. Tasks and threads that the app left behind get this long, for their own clean-up.
-_EXIT_GRACE_S: Final = 1.0
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -68,9 +62,7 @@ def main(args: argparse.Namespace) -> int:
             await serve(args.dir, app, options, inheritance)
         except PiddError as error:
             _fail(error, as_json)
-        timer = threading.Timer(_EXIT_GRACE_S, _exit_now, [0])
-        timer.daemon = True
-        timer.start()
+        exit_soon()
 
     gc.freeze()  # What was imported stays for good, so no collection needs to walk it, not even the one at exit.
     run_to_end(live())
@@ -89,12 +81,4 @@ def _fail(error: PiddError, as_json: bool) -> NoReturn:
         if cause is not None:
             logs.error("app failed", cause)
         complain(error)
-    _exit_now(error.exit_code)
-
-
-def _exit_now(code: int) -> NoReturn:
-    """Exit without waiting for threads: one that is stuck must not run beside the next instance."""
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError):
-            stream.flush()
-    os._exit(code)
+    exit_now(error.exit_code)

@@ -9,11 +9,11 @@ import signal
 from typing import Final
 
 from pidd_serve.access.secrets import Secrets
-from pidd_serve.cli.flags import INSTANCE_FLAGS, add_flags, options_from, settings
+from pidd_serve.cli.flags import INSTANCE_FLAGS, add_flags, options_from, settings, typed_flags
 from pidd_serve.cli.harness import HARNESS_FLAGS
 from pidd_serve.errors import FencedError
 from pidd_serve.host.launch import LaunchCommand
-from pidd_serve.host.supervisor import Supervisor
+from pidd_serve.host.socket_supervisor import SocketSupervisor
 from pidd_serve.options import Options
 from pidd_serve.process.listen import Inheritance
 from pidd_serve.run.layout import Layout
@@ -38,11 +38,7 @@ def main(args: argparse.Namespace) -> int:
     given = settings(args, INSTANCE_FLAGS)
     logs.configure(as_json=given.get("log_format") == "json")
     options = options_from(given)
-    flags = [
-        flag.name if flag.metavar is None else f"{flag.name}={text}"
-        for flag in (*HARNESS_FLAGS, *INSTANCE_FLAGS)
-        for text in getattr(args, flag.dest) or ()
-    ]
+    flags = typed_flags(args, (*HARNESS_FLAGS, *INSTANCE_FLAGS))
     Secrets().hide_from_children()  # Our environment holds the same keys as an instance's.
     return asyncio.run(
         _supervise(LaunchCommand(Layout(args.dir).dir, flags, os.environ, os.getcwd()), options, inheritance)
@@ -50,7 +46,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 async def _supervise(command: LaunchCommand, options: Options, inheritance: Inheritance) -> int:
-    supervisor = Supervisor(command, options, inheritance.listener)
+    supervisor = SocketSupervisor(command, options, inheritance.listener)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, supervisor.stop)
     logs.info("supervising", dir=command.dir, address=supervisor.listener.address, pid=os.getpid())

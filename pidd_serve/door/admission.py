@@ -101,6 +101,10 @@ class Admission:
                     reply = self._reply(tx, request, wait)
                     reject(future, reply) if isinstance(reply, PiddError) else resolve(future, reply)
 
+    def turn_waiters(self) -> int:
+        waiters = (waiter for each in self._waiters.values() for waiter in each.items())
+        return sum(dispatched is None and not future.done() for future, dispatched in waiters)
+
     def dismiss_waiters(self, *, all: bool) -> None:
         """Send those who wait for a turn to the next instance. With `all`, those who wait for a status too."""
         self._dismissed = True
@@ -130,6 +134,7 @@ class Admission:
         others = self._waiters.get(request.input, {})
         self._waiters[request.input] = {other: how for other, how in others.items() if not other.done()}
         self._waiters[request.input][future] = None if wait else request
+        self._context.changes.notify()
         return future
 
     def _forget(self, input: int, future: asyncio.Future[RequestRecord]) -> None:

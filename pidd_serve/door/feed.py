@@ -5,13 +5,22 @@ from __future__ import annotations
 import asyncio
 from collections import defaultdict, deque
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from pidd_serve.access.view import View
 from pidd_serve.limits import CHUNK_BYTES, MAX_FRAME_WEIGHT_BYTES, MAX_READER_LAG_BYTES
 from pidd_serve.protocol.codec import quote
-from pidd_serve.store.tx import Tx
 from pidd_serve.util.tasks import resolve
+
+
+class Events(Protocol):
+    """The events of one commit, each encoded, and the newest entry once they have happened."""
+
+    @property
+    def events(self) -> list[str]: ...
+
+    @property
+    def last_id(self) -> int: ...
 
 
 class Frame(NamedTuple):
@@ -133,6 +142,9 @@ class Feed:
     def readers(self) -> list[Reader]:
         return [reader for audience in tuple(self._audiences.values()) for reader in tuple(audience.readers)]
 
+    def count(self) -> int:
+        return sum(len(audience.readers) for audience in self._audiences.values())
+
     def subscribe(self, last_id: int, view: View) -> Reader:
         """Call it between two commits, so that the reader starts exactly where the snapshot stops."""
         audience = self._audiences[view]
@@ -142,18 +154,18 @@ class Feed:
             reader.finish(self._ended)
         return reader
 
-    def start_run(self, tx: Tx, request_id: str | None) -> None:
+    def start_run(self, tx: Events, request_id: str | None) -> None:
         self.end_run(tx)
         about = '"inputs":[]' if request_id is None else f'"inputs":[],"requestId":{quote(request_id)}'
         tx.events.append(f'{{"type":"run_start",{about}}}')
         self.run_id, self.open_run = request_id, f'{{"type":"run_end",{about}}}'
 
-    def end_run(self, tx: Tx, state: str = "done") -> None:
+    def end_run(self, tx: Events, state: str = "done") -> None:
         if self.open_run:
             tx.events.append(self.open_run if state == "done" else f'{self.open_run[:-1]},"state":{quote(state)}}}')
             self.run_id = self.open_run = None
 
-    def publish(self, tx: Tx) -> None:
+    def publish(self, tx: Events) -> None:
         for view, audience in self._audiences.items():
             if audience.readers and (events := view.events(tx.events)):
                 audience.send(Frame(f"[{','.join(events)}]".encode(), tx.last_id, self.open_run))

@@ -69,9 +69,14 @@ class Instance:
 
     # Its life
 
-    async def serve(self, app: App, on_ready: Callable[[], object] = lambda: None) -> None:
-        """Open the run and serve it until a stop. Raises what made the open fail, or the fence."""
-        opening = asyncio.ensure_future(self._open(app))
+    async def serve(
+        self, app: App, on_ready: Callable[[], object] = lambda: None, on_context: Callable[[], object] = lambda: None
+    ) -> None:
+        """Open the run and serve it until a stop. Raises what made the open fail, or the fence.
+
+        `on_context` is called before the first commit, and `on_ready` once the run is open.
+        """
+        opening = asyncio.ensure_future(self._open(app, on_context))
         opening.add_done_callback(lambda _: self.changes.notify())
         try:
             await self.changes.until(lambda: opening.done() or self._stop.reason)
@@ -133,6 +138,10 @@ class Instance:
         """What a park would have to wait for."""
         return views.activity(self.context, self._driver, waking=self._wake.running)
 
+    def turn_waiters(self) -> int:
+        """How many requests wait for the end of a turn that is stored."""
+        return self._admission.turn_waiters()
+
     def current_turn(self) -> Request | None:
         """The turn that runs or waits."""
         return self._driver.current()
@@ -180,7 +189,20 @@ class Instance:
 
     async def snapshot(self, tail: int | None, after: int | None, view: View = EVERYTHING) -> views.Snapshot:
         """The caller must `finish` the snapshot's reader."""
-        return await self.view(lambda reads: views.snapshot(reads, self.context, self._driver, tail, after, view))
+        store, feed = self.context.store, self.context.feed
+        return await self.view(
+            lambda reads: views.begin_stream(self.present(reads), store.last_id, tail, after, view, feed)
+        )
+
+    def present(self, reads: Reads) -> Json:
+        return views.present(reads, self._driver.inbox(), self._driver.busy(), self.context.partial)
+
+    async def newest_id(self) -> int:
+        return self.context.store.last_id
+
+    @property
+    def fenced(self) -> bool:
+        return self.context.store.fence is not None
 
     async def request(self, request_id: str) -> RequestRecord:
         def read(reads: Reads) -> RequestRecord:
@@ -207,7 +229,7 @@ class Instance:
 
     # Opening and closing
 
-    async def _open(self, app: App) -> None:
+    async def _open(self, app: App, on_context: Callable[[], object]) -> None:
         claim = self._claim = self._claim or RunClaim(self.spec.dir)
         state = await claim.prepare(app.seed, self.options.id, self.options.from_dir, self._clock)
         context = self.context = InstanceContext(self.spec, state, app.harness, self._stop, self.changes)
@@ -217,6 +239,7 @@ class Instance:
         store.subscribers += [context.feed.publish, self._admission.on_commit, self.changes.notify]
         store.on_fence.append(self._on_fence)
         self._has_context = True
+        on_context()
 
         def enter(tx: Tx) -> None:
             turns = claim.enter(tx, self.spec.address)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 from pidd_serve.access.view import View
 from pidd_serve.door.context import InstanceContext
 from pidd_serve.door.driver import Driver
-from pidd_serve.door.feed import Reader
+from pidd_serve.door.feed import Feed, Reader
 from pidd_serve.errors import BadRequestError
 from pidd_serve.limits import MAX_HELD_SHOWN
 from pidd_serve.protocol.records import Status
 from pidd_serve.protocol.wire import Json
+from pidd_serve.run.partial_answer import PartialAnswer
 from pidd_serve.run.record import wake_at
 from pidd_serve.store.reads import Reads
+from pidd_serve.store.rows import Request
 
 
 class Snapshot(NamedTuple):
@@ -23,6 +26,19 @@ class Snapshot(NamedTuple):
     after: int
     upto: int
     reader: Reader
+
+
+class Journal(Protocol):
+    """What a stream reads: an instance, or a host's stand-in for a run that may be parked."""
+
+    @property
+    def fenced(self) -> bool: ...
+
+    async def newest_id(self) -> int: ...
+
+    async def page(self, after: int, upto: int) -> tuple[list[bytes], int]: ...
+
+    async def snapshot(self, tail: int | None, after: int | None, view: View) -> Snapshot: ...
 
 
 class Activity(NamedTuple):
@@ -55,14 +71,30 @@ def status(reads: Reads, context: InstanceContext, driver: Driver) -> Status:
     return {**shown, "turn": turn.named_turn()} if turn else shown
 
 
-def snapshot(
-    reads: Reads, context: InstanceContext, driver: Driver, tail: int | None, after: int | None, view: View
-) -> Snapshot:
-    upto = context.store.last_id
+def present(reads: Reads, inbox: Sequence[Request], busy: bool, partial: PartialAnswer) -> Json:
+    """What a snapshot has beside its entries."""
     fields: Json = {
-        "inbox": [{"requestId": turn.request_id, "whenBusy": turn.when_busy} for turn in driver.inbox()],
+        "inbox": [{"requestId": turn.request_id, "whenBusy": turn.when_busy} for turn in inbox],
         "asks": [ask.shown for ask in reads.open_asks()],
     }
+    if busy:
+        fields["run"] = {"inputs": []}
+    if partial.open:
+        fields["generation"] = {"message": partial.message(reads)}
+    return fields
+
+
+def stored_present(reads: Reads) -> Json:
+    """The same for a run that has no instance."""
+    queued = [turn for turn in reads.open_requests() if turn.state == "queued"]
+    queued.sort(key=lambda turn: turn.when_busy != "steer")
+    partial = PartialAnswer()
+    partial.restore(reads)
+    return present(reads, queued, reads.leading_turn() is not None, partial)
+
+
+def begin_stream(fields: Json, upto: int, tail: int | None, after: int | None, view: View, feed: Feed) -> Snapshot:
+    """`fields` are the run's `present` as of the entry `upto`, and the feed's next events follow that entry."""
     if after is not None:
         if after > upto:
             raise BadRequestError(f"The cursor {after} is past the newest entry, {upto}. Is it from another run?")
@@ -70,8 +102,4 @@ def snapshot(
     elif tail is not None:
         after = max(upto - tail, 0)
         fields["before"] = after + 1
-    if driver.busy():
-        fields["run"] = {"inputs": []}
-    if context.partial.open:
-        fields["generation"] = {"message": context.partial.message(reads)}
-    return Snapshot(view.snapshot(fields), after or 0, upto, context.feed.subscribe(upto, view))
+    return Snapshot(view.snapshot(fields), after or 0, upto, feed.subscribe(upto, view))

@@ -12,7 +12,7 @@ from typing import Any, Final, Literal, Self
 from pidd_serve.door.app import App
 from pidd_serve.errors import BadStoreError, FencedError, HeldError, NewerFormatError, PiddError, UsageError
 from pidd_serve.host.launch import Failure, LaunchCommand
-from pidd_serve.host.supervisor import Supervisor
+from pidd_serve.host.socket_supervisor import SocketSupervisor
 from pidd_serve.options import Options, StrPath, checked_options
 from pidd_serve.protocol.codec import encode
 from pidd_serve.run.layout import Layout
@@ -64,7 +64,7 @@ class Place:
         self.dir = command.dir
         self.address: str | None = None  # Where the door is, once started. It stays the same across parks.
         self._command, self._options = command, options
-        self._supervisor: Supervisor | None = None
+        self._supervisor: SocketSupervisor | None = None
         self._running: asyncio.Future[Any] | None = None
         self._refusal: Failure | None = None
         self._stopping = False
@@ -87,7 +87,7 @@ class Place:
         if self._running is None or self._running.done():
             self._supervisor, self._refusal, self._stopping = None, None, False
             try:
-                self._supervisor = Supervisor(self._command, self._options)
+                self._supervisor = SocketSupervisor(self._command, self._options)
             except (HeldError, BadStoreError, NewerFormatError, FencedError) as error:
                 self._refusal = Failure(error.code, error.message)
                 return self
@@ -129,7 +129,7 @@ class Place:
         """The run's record. Reading it wakes nothing."""
         return read_run_status(self.dir)
 
-    async def _has_ended(self, supervisor: Supervisor) -> bool:
+    async def _has_ended(self, supervisor: SocketSupervisor) -> bool:
         latest = supervisor.live or supervisor.last
         if latest is None or not (latest.opened or latest.lost):
             return bool(latest and latest.failure and latest.exit_code is not None)

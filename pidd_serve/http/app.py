@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import time
-from typing import Final
 
 from pidd_serve.access.grants import EVERY_RUN, Grant
 from pidd_serve.access.view import view_of
 from pidd_serve.door.instance import Instance
-from pidd_serve.errors import FencedError, MethodNotAllowedError, NotFoundError, PiddError, ReleasedError
+from pidd_serve.errors import FencedError, PiddError, ReleasedError
 from pidd_serve.http.call import HungUp, Message, Receive, Send
 from pidd_serve.http.capacity import Capacity
+from pidd_serve.http.cors import check_origin
 from pidd_serve.http.door_call import DoorCall
 from pidd_serve.http.guard import Guard
-from pidd_serve.http.routes import ROUTES, Route
+from pidd_serve.http.routes import ROUTES, Route, checked_route
 from pidd_serve.util import logs
-
-_PREFLIGHT: Final = [(b"access-control-allow-methods", b"GET, POST"), (b"access-control-max-age", b"600")]
 
 
 class DoorApp:
@@ -57,26 +55,11 @@ class DoorApp:
                 self.instance.changes.notify()
 
     async def _handle(self, call: DoorCall, route: Route | None, grant: Grant | None) -> None:
-        headers, method = call.headers, call.scope["method"]
-        origin = headers.get(b"origin")
-        if grant is None and self._guard.check_site(call.scope.get("server"), headers.get(b"host"), origin):
-            call.reply_headers += [
-                (b"access-control-allow-origin", origin or b""),
-                (b"access-control-expose-headers", b"Retry-After"),
-                (b"vary", b"Origin"),
-            ]
-        if method == "OPTIONS" and origin and b"access-control-request-method" in headers:
-            wanted = headers.get(b"access-control-request-headers", b"authorization, content-type, last-event-id")
-            call.reply_headers += [*_PREFLIGHT, (b"access-control-allow-headers", wanted)]
+        if grant is None and check_origin(call, self._guard, b"GET, POST"):
             return await call.reply({})
-        allowed = route is not None and (method == route.method or (method, route.method) == ("HEAD", "GET"))
-        if not (route and route.public and allowed):
-            call.grant = grant or self._guard.verify(headers.get(b"authorization"))
-        if route is None:
-            raise NotFoundError(f"There is no route {call.scope['path'][:200]!r}. The routes are {' '.join(ROUTES)}.")
-        if not allowed:
-            call.reply_headers.append((b"allow", b"POST" if route.method == "POST" else b"GET, HEAD"))
-            raise MethodNotAllowedError(f"This route takes {route.method}, not {method}.")
+        if not (route and route.public and route.takes(call.scope["method"])):
+            call.grant = grant or self._guard.verify(call.headers.get(b"authorization"))
+        route = checked_route(call, route)
         if not route.public:
             await self._let_in(call, route)
         return await route.handler(call)

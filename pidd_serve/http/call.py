@@ -146,14 +146,18 @@ class Call:
 
     async def reply(self, body: Mapping[str, Any], status: int = 200) -> None:
         data = (encode(body) + "\n").encode()
+        await self.reply_whole(status, [_JSON, (b"content-length", b"%d" % len(data))], data)
+
+    async def reply_whole(self, status: int, headers: Headers, data: bytes) -> None:
+        """The headers must give the length."""
         self.started = True
-        headers = [_JSON, (b"content-length", b"%d" % len(data)), *self.reply_headers]
-        if self.direct_writer and _CLOSE not in self.reply_headers and self.direct_writer.reply(status, headers, data):
+        headers = headers + self.reply_headers
+        if self.direct_writer and _CLOSE not in headers and self.direct_writer.reply(status, headers, data):
             return
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
         await self._send({"type": "http.response.body", "body": data})
 
-    async def stream(self, headers: Headers, chunks: AsyncGenerator[bytes]) -> None:
+    async def stream(self, headers: Headers, chunks: AsyncGenerator[bytes], status: int = 200) -> None:
         """Send a reply in pieces, until they end or the client hangs up.
 
         Starlette's response misses a hang-up while the stream is quiet, and sse-starlette's polls twice a second.
@@ -166,7 +170,7 @@ class Call:
         self.started = True
         async with contextlib.aclosing(chunks):
             await self._send_piece(
-                {"type": "http.response.start", "status": 200, "headers": headers + self.reply_headers}
+                {"type": "http.response.start", "status": status, "headers": headers + self.reply_headers}
             )
             if self.scope["method"] != "HEAD":
                 await self.unless_hung_up(send_chunks(), watch_after_s=0)

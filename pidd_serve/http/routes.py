@@ -6,15 +6,17 @@ import asyncio
 import functools
 import importlib
 from collections.abc import Awaitable, Callable
-from typing import Final, NamedTuple, TypeAlias, cast
+from typing import Final, NamedTuple, TypeAlias, TypeVar, cast
 
 from pidd_serve.access.grants import Grant, Scope, expired_error
-from pidd_serve.errors import BadRequestError, NotFoundError
+from pidd_serve.errors import BadRequestError, MethodNotAllowedError, NotFoundError
+from pidd_serve.http.call import Call
 from pidd_serve.http.door_call import DoorCall
 from pidd_serve.protocol import wire
 from pidd_serve.protocol.records import RequestRecord, Submit
 from pidd_serve.store.rows import Ask
 
+T = TypeVar("T")
 Handler: TypeAlias = Callable[[DoorCall], Awaitable[None]]
 
 
@@ -24,6 +26,18 @@ class Route(NamedTuple):
     scopes: tuple[Scope, ...] = ()  # Any one of them will do. With none, it needs the root token.
     public: bool = False  # It needs no token, and no open run.
     activity: bool = True  # It restarts the idle time.
+
+    def takes(self, method: str) -> bool:
+        return method == self.method or (method, self.method) == ("HEAD", "GET")
+
+
+def checked_route(call: Call, route: Route | None) -> Route:
+    if route is None:
+        raise NotFoundError(f"There is no route {call.scope['path'][:200]!r}. The routes are {' '.join(ROUTES)}.")
+    if not route.takes(method := call.scope["method"]):
+        call.reply_headers.append((b"allow", b"POST" if route.method == "POST" else b"GET, HEAD"))
+        raise MethodNotAllowedError(f"This route takes {route.method}, not {method}.")
+    return route
 
 
 async def submit(call: DoorCall) -> None:
@@ -42,10 +56,10 @@ def submitted(call: DoorCall, body: Submit) -> Awaitable[RequestRecord]:
     work = call.instance.submit(body, grant.subject, limited=not grant.root)
     if not wait:
         return work
-    return call.unless_hung_up(work if grant.expires is None else _unless_expired(grant, work))
+    return call.unless_hung_up(work if grant.expires is None else unless_expired(grant, work))
 
 
-async def _unless_expired(grant: Grant, work: Awaitable[RequestRecord]) -> RequestRecord:
+async def unless_expired(grant: Grant, work: Awaitable[T]) -> T:
     try:
         async with asyncio.timeout(grant.seconds_left()):
             return await work

@@ -10,10 +10,11 @@ from typing import Any, Final, cast
 
 from starlette.responses import StreamingResponse
 
+from pidd_serve.access.view import View
 from pidd_serve.door.feed import Frame, Reader
-from pidd_serve.door.views import Snapshot
+from pidd_serve.door.views import Journal, Snapshot
 from pidd_serve.errors import BadRequestError, FencedError, ReleasedError
-from pidd_serve.http.call import whole_number
+from pidd_serve.http.call import Call, whole_number
 from pidd_serve.http.door_call import DoorCall
 from pidd_serve.http.paging import end_of_oldest, start_of_newest
 from pidd_serve.limits import CHUNK_BYTES, DEFAULT_PAGE_ENTRIES, PING_INTERVAL_S
@@ -42,11 +43,15 @@ async def entries(call: DoorCall) -> None:
     else:
         upto = await end_of_oldest(call.instance, call.view, after, upto, limit)
     # The first page is read before the reply starts, so that a short reply is whole or is an error.
-    chunks = _journal(call, b'{"entries":[', after, upto, b"]}\n")
+    chunks = _journal(call.instance, call.view, b'{"entries":[', after, upto, b"]}\n")
     await call.respond(StreamingResponse(_prefixed(await anext(chunks), chunks), media_type="application/json"))
 
 
 async def events(call: DoorCall) -> None:
+    await serve_events(call, call.instance, call.view)
+
+
+async def serve_events(call: Call, journal: Journal, view: View) -> None:
     tail, after = call.number("tail"), call.number("after")
     if tail is not None and after is not None:
         raise BadRequestError("Give tail or after, not both.")
@@ -55,13 +60,13 @@ async def events(call: DoorCall) -> None:
         after = whole_number("Last-Event-ID", last_seen.decode("latin-1"))
     call.count_as_waiter()
     if tail and after is None:
-        last_id = call.instance.context.store.last_id
-        tail = max(tail, last_id - await start_of_newest(call.instance, call.view, last_id, tail))
-    snapshot = await call.instance.snapshot(tail, after, call.view)
-    await send_events(call, snapshot.reader, _event_stream(call, snapshot, _Form(with_ids)))
+        last_id = await journal.newest_id()
+        tail = max(tail, last_id - await start_of_newest(journal, view, last_id, tail))
+    snapshot = await journal.snapshot(tail, after, view)
+    await send_events(call, snapshot.reader, _event_stream(call, journal, view, snapshot, _Form(with_ids)))
 
 
-async def send_events(call: DoorCall, reader: Reader, chunks: AsyncGenerator[bytes]) -> None:
+async def send_events(call: Call, reader: Reader, chunks: AsyncGenerator[bytes]) -> None:
     """Answer with server-sent events that come from a reader, and take it off the feed afterwards."""
     left = call.grant.seconds_left()
     expiry = None if left is None else asyncio.get_running_loop().call_later(left, reader.finish, EXPIRED)
@@ -121,7 +126,9 @@ class _Form:
         return self.framing(b"%s%s\n\n" % (self.head(b"events", frame.last_id), frame.events))
 
 
-async def _event_stream(call: DoorCall, snapshot: Snapshot, form: _Form) -> AsyncGenerator[bytes]:
+async def _event_stream(
+    call: Call, journal: Journal, view: View, snapshot: Snapshot, form: _Form
+) -> AsyncGenerator[bytes]:
     if direct := call.direct_writer and call.direct_writer.stream():
         framing, transport = direct
         snapshot.reader.shortcut = _Form(form.with_ids, framing), transport
@@ -130,12 +137,12 @@ async def _event_stream(call: DoorCall, snapshot: Snapshot, form: _Form) -> Asyn
     tail = f"],{encode(snapshot.fields)[1:]}\n\n".encode()
     snapshot.fields.clear()  # It may hold a long partial answer, and the stream may last for days.
     try:
-        async for chunk in _journal(call, head, snapshot.after, snapshot.upto, tail):
+        async for chunk in _journal(journal, view, head, snapshot.after, snapshot.upto, tail):
             yield chunk
     except _StoreGone as gone:
         # A frame's last id is the one that counts, so a client that resumes misses nothing.
         yield b'%s],"incomplete":true%s%s\n' % (gone.unsent, tail[1:-1], form.id_line(gone.after))
-        yield _end_frame("fenced" if call.instance.context.store.fence else "released")
+        yield _end_frame("fenced" if journal.fenced else "released")
         return
     del tail
     async with contextlib.aclosing(cast(Any, frames(snapshot.reader))) as batches:
@@ -166,15 +173,17 @@ class _StoreGone(ReleasedError):
         self.unsent, self.after = unsent, after
 
 
-async def _journal(call: DoorCall, head: bytes, after: int, upto: int, tail: bytes) -> AsyncIterator[bytes]:
+async def _journal(
+    journal: Journal, view: View, head: bytes, after: int, upto: int, tail: bytes
+) -> AsyncIterator[bytes]:
     """The entries between two ids, as the items of a JSON array that `head` opens and `tail` closes."""
     comma = b""
     while after < upto:
         try:
-            page, after = await call.instance.page(after, upto)
+            page, after = await journal.page(after, upto)
         except (FencedError, ReleasedError) as error:
             raise _StoreGone(error.message, head, after) from None
-        if page := call.view.entries(page):
+        if page := view.entries(page):
             head, comma = head + comma + b",".join(page), b","
         if after < upto:
             if head:

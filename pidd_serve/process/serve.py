@@ -18,7 +18,7 @@ from pidd_serve.http.app import DoorApp
 from pidd_serve.http.guard import Guard
 from pidd_serve.options import Options, StrPath, checked_options, park_seconds
 from pidd_serve.process.listen import Address, Inheritance, Listener
-from pidd_serve.process.parking import park_when_due
+from pidd_serve.process.parking import SocketEntrance, park_when_due
 from pidd_serve.process.server import Server
 from pidd_serve.process.signals import kill_after_s, stop_on_signals
 from pidd_serve.protocol.curl import curl_command
@@ -69,7 +69,7 @@ async def serve(dir: StrPath, app: App, options: Options, inheritance: Inheritan
         server = Server(listener, http)
 
         def on_ready() -> None:
-            _point_to_token(Layout(dir), token_file)
+            point_to_token(Layout(dir), token_file)
             system.notify_host(inheritance.notify_socket, "READY=1")
             if link:
                 link.report(opened=True)
@@ -77,7 +77,7 @@ async def serve(dir: StrPath, app: App, options: Options, inheritance: Inheritan
             settings = options.park_idle, options.park_threshold
             periods = [park_seconds(setting, inherited=listener.inherited) for setting in settings]
             if periods != [None, None]:
-                instance.context.tasks.start(park_when_due(http, server, *periods))
+                instance.context.tasks.start(park_when_due(http, SocketEntrance(server), *periods))
 
         def on_stop(_: object) -> None:
             # Connections are left in the queue only if there will be an instance to take them.
@@ -154,7 +154,7 @@ def _take_up(
     return claim, listener, guard, token_file
 
 
-def _point_to_token(layout: Layout, token_file: StrPath | None) -> None:
+def point_to_token(layout: Layout, token_file: StrPath | None) -> None:
     """Let `pidd-serve send DIR` find the token. A systemd credential is no use to it: that goes with the process."""
     pointer = layout.token_link
     target = token_file and os.path.abspath(token_file)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 from pidd_serve.errors import FencedError
 from pidd_serve.options import Options
-from pidd_serve.process.supervisor_link import HURRY, SupervisorLink
+from pidd_serve.process.supervisor_link import HURRY, Lifeline
 from pidd_serve.util import logs
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ _process: Final = _Process()
 
 
 @contextlib.contextmanager
-def stop_on_signals(instance: Instance, link: SupervisorLink | None) -> Iterator[None]:
+def stop_on_signals(instance: Instance, link: Lifeline | None) -> Iterator[None]:
     """Drain on a signal, and stop waiting on a second. Off the main thread, signals are not ours to handle."""
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -128,19 +128,19 @@ def stop_on_signals(instance: Instance, link: SupervisorLink | None) -> Iterator
         os.close(served.writing)
 
 
-def _watch(instance: Instance, news: int, loop_fd: int, link: SupervisorLink | None) -> None:
+def _watch(instance: Instance, news: int, loop_fd: int, link: Lifeline | None) -> None:
     loop, bound = instance.loop, stop_bound_s(instance.options)
     deadline, signals = float("inf"), 0
     pipe = select.poll()
     pipe.register(news, select.POLLIN)
     if link:
-        pipe.register(link.socket, select.POLLIN)
+        pipe.register(link.fd, link.poll_for)
     while (left := deadline - time.monotonic()) > 0:
         ready = dict(pipe.poll(min(left, 3600) * 1000))
         heard = os.read(news, 64) if news in ready else b""
-        if link and link.socket.fileno() in ready:
+        if link and link.fd in ready:
             if not (order := link.read_order()):
-                pipe.unregister(link.socket)
+                pipe.unregister(link.fd)
             loop.call_soon_threadsafe(instance.hurry if order == HURRY else lambda: instance.stop("drain"))
             heard += _HURRY if order == HURRY else _STOPPING
         for byte in heard:

@@ -7,6 +7,7 @@ second signal that skips the drain. It also tells an instance that its superviso
 from __future__ import annotations
 
 import contextlib
+import select
 import socket
 from typing import Final
 
@@ -23,10 +24,25 @@ def how_it_ended(exit_code: int) -> str:
     return f"was killed by signal {-exit_code}" if exit_code < 0 else f"exited {exit_code}"
 
 
-class SupervisorLink:
-    """The instance's end."""
+class Lifeline:
+    """What an instance's watchdog listens to. This one says only that the other end has gone."""
+
+    poll_for = 0  # The end of a socket is reported without being asked for.
 
     def __init__(self, fd: int) -> None:
+        self.fd = fd
+
+    def read_order(self) -> bytes:
+        return b""
+
+
+class SupervisorLink(Lifeline):
+    """The instance's end."""
+
+    poll_for = select.POLLIN
+
+    def __init__(self, fd: int) -> None:
+        super().__init__(fd)
         self.socket = socket.socket(fileno=fd)
         self.socket.set_inheritable(False)
         self.closing = False  # The supervisor is stopping, so no instance will follow this one.

@@ -119,6 +119,8 @@ SUBMIT: Final = Shape(
 ABORT: Final = Shape({"requestId": REQUEST_ID})
 ANSWER: Final = Shape({"id": _STRING, "answer": _ANY}, required=("id", "answer"))
 RESUME: Final = Shape({"requestId": REQUEST_ID, "accept": _FLAG}, required=("requestId",))
+PUT_RUN: Final = Shape({"from": _STRING})
+DEPLOY: Final = Shape({"force": _FLAG})
 
 
 def text_of(content: Content) -> str:

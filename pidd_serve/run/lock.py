@@ -29,7 +29,7 @@ class DirectoryLock:
         if (excess := len(os.fsencode(os.path.realpath(layout.draft))) - MAX_PATH_BYTES) > 0:
             raise UsageError(f"The path {layout.dir} is {excess} bytes too long for SQLite. Choose a shorter one.")
         try:
-            _make_directories(layout.dir, 0o700)
+            make_directories(layout.dir, 0o700)
             self._lock(layout.dir, os.O_RDONLY | os.O_DIRECTORY)
         except OSError as error:
             raise UsageError(
@@ -64,9 +64,9 @@ class DirectoryLock:
             ) from None
 
 
-def _make_directories(path: Path, mode: int) -> None:
+def make_directories(path: Path, mode: int) -> None:
     if not path.exists():
-        _make_directories(path.parent, 0o777)
+        make_directories(path.parent, 0o777)
         path.mkdir(mode, exist_ok=True)
         system.sync_path(path.parent)
 

@@ -24,3 +24,8 @@ class Counters:
         self.retries: defaultdict[str, int] = defaultdict(int)  # By lane.
         self.commit_seconds = Histogram(0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 1, 10)
         self.batch_size = Histogram(1, 2, 4, 8, 16, 32, 64, 256, 1024)
+
+    def totals(self) -> dict[str, int]:
+        """The plain counts, each under its family and label with a space between them."""
+        families = {"submits": self.submits, "turns": self.turns, "retries": self.retries}
+        return {f"{name} {label}": count for name, counts in families.items() for label, count in counts.items()}

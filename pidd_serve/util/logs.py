@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import traceback
 from types import TracebackType
 from typing import Final
 
@@ -34,6 +35,21 @@ def warning(event: str, /, **fields: object) -> None:
 def error(event: str, cause: BaseException | None = None, /, **fields: object) -> None:
     """Give `cause` only where its traceback helps: in the user's code, or for a bug of ours."""
     logger.error(_Event(event, fields), exc_info=cause and (type(cause), cause, from_users_code(cause)))
+
+
+def traceback_of(cause: BaseException) -> str:
+    return "".join(traceback.format_exception(type(cause), cause, from_users_code(cause)))
+
+
+def label(**fields: object) -> None:
+    """Put these fields first in each of this process's events, for processes that share one log."""
+
+    def add_fields(record: logging.LogRecord) -> bool:
+        if isinstance(record.msg, _Event):
+            record.msg.fields = {**fields, **record.msg.fields}
+        return True
+
+    logger.filters = [add_fields] if fields else []
 
 
 def from_users_code(error: BaseException) -> TracebackType | None:

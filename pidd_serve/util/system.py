@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import signal
 import socket
 import sys
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ LINUX: Final = sys.platform.startswith("linux")
 _MAX_SOCKET_PATH_BYTES: Final = 107
 # The manager's queue can be full, as when a boot opens hundreds of runs, and a lost READY=1 fails the start.
 _NOTIFY_WAIT_S: Final = 5.0
+_PR_SET_PDEATHSIG: Final = 1
 _PR_SET_DUMPABLE: Final = 4
 _PR_SET_NO_NEW_PRIVS: Final = 38
 # `env_start` and `env_end` of proc_pid_stat(5), counted from the field after the command's name.
@@ -83,6 +85,11 @@ def blank_in_proc(is_secret: Callable[[str, str], bool]) -> None:
                 os.putenv(name, os.environb[name])  # The C library now points at a copy.
             ctypes.memset(start + len(name) + 1, 0, len(value))
         start += len(pair) + 1
+
+
+def die_with_parent(wanted: bool) -> None:
+    """Have the kernel kill us when the thread that started us ends. Our own children do not inherit this."""
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL if wanted else 0)
 
 
 def forbid_new_privileges() -> None:

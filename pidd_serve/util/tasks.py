@@ -37,6 +37,10 @@ class Tasks:
         for task in self._live:
             task.cancel()
 
+    async def cancel_and_wait(self, seconds: float) -> None:
+        self.cancel()
+        await finish_within(seconds, self._live)
+
     def _reap(self, task: asyncio.Task[Any]) -> None:
         self._live.discard(task)
         if not task.cancelled() and (error := task.exception()):

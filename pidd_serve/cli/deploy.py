@@ -1,0 +1,62 @@
+"""`pidd-serve deploy`."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import os
+import sys
+from typing import Final
+
+from pidd_serve.cli.flags import Flag, add_flags, settings
+from pidd_serve.cli.terminal_ui.connect import reworded
+from pidd_serve.client.transport import Transport
+from pidd_serve.errors import DeployFailedError, UnauthorizedError, UsageError
+from pidd_serve.host.root import Root
+from pidd_serve.protocol.codec import decode
+from pidd_serve.protocol.wire import Json
+from pidd_serve.run.token import find_token_file
+from pidd_serve.util.terminal import printable
+
+EXAMPLES: Final = """\
+  pidd-serve deploy data
+  pidd-serve deploy http://127.0.0.1:8700 --token-file token --force
+
+The host loads the app as it is on its disk now. If that fails, or if the new code would hold a turn that is waiting,
+the old code goes on serving and this exits 1.
+"""
+
+_FLAGS: Final = (Flag("--token-file", "FILE", "send the root token in this file (a host's ROOT knows its own)"),)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("target", metavar="TARGET", help="a host's URL, unix:PATH, or its directory")
+    parser.add_argument("--force", action="store_true", help="deploy even if waiting turns would be held")
+    add_flags(parser, "connection", _FLAGS)
+
+
+def main(args: argparse.Namespace) -> int:
+    target, token_file = args.target, settings(args, _FLAGS).get("token_file")
+    if os.path.isdir(dir := os.path.expanduser(target)):
+        try:
+            target, token_file = Root(dir).address.read_text().strip(), token_file or find_token_file(dir)
+        except FileNotFoundError:
+            raise UsageError(f"No host has served {dir}. Give the ROOT of `pidd-serve host`, or its URL.") from None
+    try:
+        reply = asyncio.run(_deploy(Transport(target, None, token_file, 0, 0, None), args.force))
+    except UnauthorizedError as error:
+        raise reworded(error) from None
+    except DeployFailedError as error:
+        print(f"pidd-serve: {printable(error.message)}", file=sys.stderr)  # A traceback keeps its lines.
+        return error.exit_code
+    print(f"deployed  checked={reply['checked']} drained={reply['drained']}")
+    return 0
+
+
+async def _deploy(transport: Transport, force: bool) -> Json:
+    try:
+        async with transport.open("/deploy", b'{"force":true}' if force else b"{}", None, waits=True) as response:
+            reply: Json = decode(await response.aread())
+            return reply
+    finally:
+        await transport.aclose()

@@ -1,0 +1,70 @@
+"""`/runs/NAME/...`: the door's routes. What can be refused here wakes and creates nothing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Final
+
+from pidd_serve.access.view import view_of
+from pidd_serve.host.fleet import Fleet
+from pidd_serve.host.fork_launch import Request
+from pidd_serve.host.hosted_run import HostedRun
+from pidd_serve.host.root import checked_name
+from pidd_serve.http import console, streams
+from pidd_serve.http.agui import inputs
+from pidd_serve.http.call import Call
+from pidd_serve.http.guard import Guard
+from pidd_serve.http.routes import ROUTES, checked_route, unless_expired
+from pidd_serve.protocol import wire
+
+# The routes that create a run, each with a check of its body that says whether this request does.
+_CREATES: Final[Mapping[str, Callable[[bytes], object]]] = {
+    "/submit": wire.SUBMIT.parse,
+    "/ag-ui": lambda body: inputs.parse(body).submit,
+}
+# Inside a JSON string the quotes would be escaped, so this finds the field without parsing the body twice.
+_asks_to_wait: Final = re.compile(rb'"wait"\s*:\s*true').search
+# An instance has no use for a client's credentials.
+_KEPT_BACK: Final = (b"authorization", b"cookie")
+
+
+class Relay:
+    def __init__(self, fleet: Fleet, guard: Guard) -> None:
+        self._fleet, self._guard = fleet, guard
+
+    async def serve(self, call: Call, name: str, path: str) -> None:
+        if path == "/" and call.scope["method"] in ("GET", "HEAD"):
+            checked_name(name)
+            return await console.serve(call)
+        grant = call.grant = self._guard.verify(call.headers.get(b"authorization"))
+        grant.require_run(checked_name(name))
+        grant.require(checked_route(call, ROUTES.get(path)).scopes, "use this route")
+        body = await call.body()
+        grant.require_unexpired()
+        run = self._fleet.hold(name)
+        try:
+            if not (run.serving or self._fleet.catalog.exists(name) or (path in _CREATES and _CREATES[path](body))):
+                raise self._fleet.catalog.unknown_error(name)
+            if path == "/events":
+                return await streams.serve_events(call, run.mirror, view_of(grant))
+            if path == "/ag-ui" or _asks_to_wait(body):
+                call.count_as_waiter()
+            await _pass_on(call, run, path, body)
+        finally:
+            self._fleet.release(run)
+
+
+async def _pass_on(call: Call, run: HostedRun, path: str, body: bytes) -> None:
+    scope = call.scope
+    headers = [header for header in scope["headers"] if header[0] not in _KEPT_BACK]
+    request = Request(scope["method"], path, scope["query_string"], headers, body, tuple(call.grant))
+    sending = run.send(request)
+    exchange = await call.unless_hung_up(sending if call.grant.expires is None else unless_expired(call.grant, sending))
+    try:
+        if exchange.body is None:
+            await call.stream(exchange.headers, exchange.pieces(), exchange.status)
+        else:
+            await call.reply_whole(exchange.status, exchange.headers, exchange.body)
+    finally:
+        exchange.close()

@@ -1,0 +1,260 @@
+"""The index: a cache of what the runs' stores say, so that nothing has to be done for a parked run.
+
+A run is *marked* before an instance may touch it, and the mark is cleared together with the row that describes how
+that instance left it. So after a crash only the marked rows can be out of date. Only the marks need a sync.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Final, Literal, NamedTuple, TypeAlias, cast
+
+from pidd_serve.host.group_sync import GroupSync
+from pidd_serve.host.survey import Survey
+from pidd_serve.run.summary import RunState
+from pidd_serve.store.schema import log_of
+from pidd_serve.util import logs, system
+
+# "new" is a name whose run is being created, or has been found but not yet logged.
+Standing: TypeAlias = Literal["new", "known", "deleted"]
+
+_FORMAT: Final = 1  # An index of another format is rebuilt.
+_TABLES: Final = f"""
+CREATE TABLE host (
+    names_read INTEGER NOT NULL,  -- how many bytes of the log of names the rows reflect
+    running INTEGER NOT NULL      -- 0 once a host has closed the index
+);
+INSERT INTO host VALUES (0, 0);
+CREATE TABLE runs (
+    name TEXT PRIMARY KEY,
+    standing TEXT NOT NULL,
+    marked INTEGER NOT NULL,
+    stamp TEXT NOT NULL DEFAULT '',
+    state TEXT NOT NULL DEFAULT 'idle',
+    problem TEXT,
+    updated_at INTEGER NOT NULL DEFAULT 0,
+    wake_at INTEGER,
+    queued INTEGER NOT NULL DEFAULT 0,
+    held INTEGER NOT NULL DEFAULT 0,
+    asks INTEGER NOT NULL DEFAULT 0,
+    bytes INTEGER                 -- null until a list has asked for it
+) WITHOUT ROWID;
+CREATE INDEX by_state ON runs (state, name) WHERE standing = 'known';
+CREATE INDEX deadlines ON runs (wake_at) WHERE wake_at IS NOT NULL AND NOT marked;
+CREATE INDEX marks ON runs (name) WHERE marked;
+CREATE TABLE asks (run TEXT NOT NULL, id TEXT NOT NULL, json TEXT NOT NULL, UNIQUE (run, id));
+PRAGMA user_version = {_FORMAT};
+"""
+_ROWS: Final = "SELECT name, stamp, state, problem, updated_at, wake_at, queued, held, asks, bytes FROM runs"
+
+
+class Row(NamedTuple):
+    name: str
+    stamp: str
+    state: RunState
+    problem: str | None
+    updated_at: int
+    wake_at: int | None
+    queued: int
+    held: int
+    asks: int
+    bytes: int | None
+
+
+class Index:
+    """Used from the event loop alone. Its methods raise `sqlite3.Error` or `OSError`."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._files = [Path(f"{path}{suffix}") for suffix in ("", "-wal", "-shm")]
+        if problem := self._open_existing():
+            logs.warning("rebuilding the index", cause=problem)
+        if problem is not None:
+            self._create()
+
+    def close(self) -> None:
+        with contextlib.suppress(sqlite3.Error):
+            self._db.execute("UPDATE host SET running = 0")
+        self._db.close()
+        self._syncs.close()
+
+    def sync(self) -> asyncio.Future[None]:
+        """Commits only write to SQLite's log, so syncing that makes them durable."""
+        return self._syncs.sync()
+
+    def restore_files(self) -> None:
+        """If its files were deleted while it was open, write them again."""
+        if self._identity() != self._opened_as:
+            logs.warning("rebuilding the index", cause="its files were deleted while the host ran")
+            with contextlib.closing(sqlite3.connect(":memory:")) as copy:
+                self._db.backup(copy)
+                old_db, old_syncs = self._db, self._syncs
+                self._create(copy)
+                old_db.close()
+                old_syncs.close()
+
+    # Names
+
+    def standing(self, name: str) -> Standing | None:
+        row = self._db.execute("SELECT standing FROM runs WHERE name = ?", (name,)).fetchone()
+        return cast(Standing | None, row and row[0])
+
+    def standings(self) -> dict[str, Standing]:
+        return dict(self._db.execute("SELECT name, standing FROM runs"))
+
+    def names_read(self) -> int:
+        return int(self._db.execute("SELECT names_read FROM host").fetchone()[0])
+
+    def take_names(self, deleted: Mapping[str, bool], names_read: int) -> None:
+        """Follow the log of names. A run that has just become known is marked, since nothing is known of its work."""
+        gone = [(name,) for name, is_deleted in deleted.items() if is_deleted]
+        with self._transaction() as db:
+            db.executemany("REPLACE INTO runs (name, standing, marked) VALUES (?, 'deleted', 0)", gone)
+            db.executemany("DELETE FROM asks WHERE run = ?", gone)
+            db.executemany(
+                "INSERT INTO runs (name, standing, marked) VALUES (?, 'known', 1)"
+                " ON CONFLICT DO UPDATE SET standing = 'known', marked = 1",
+                [(name,) for name, is_deleted in deleted.items() if not is_deleted],
+            )
+            db.execute("UPDATE host SET names_read = ?", (names_read,))
+
+    def forget_new(self, name: str) -> None:
+        self._db.execute("DELETE FROM runs WHERE name = ? AND standing = 'new'", (name,))
+
+    # Marks and deadlines
+
+    def mark(self, name: str) -> None:
+        self._db.execute(
+            "INSERT INTO runs (name, standing, marked) VALUES (?, 'new', 1)"
+            " ON CONFLICT DO UPDATE SET marked = standing != 'deleted'",
+            (name,),
+        )
+
+    def marked(self) -> list[str]:
+        return [name for (name,) in self._db.execute("SELECT name FROM runs WHERE marked")]
+
+    def deadlines(self, limit: int) -> list[tuple[str, int]]:
+        """The earliest ones among the runs that are not marked."""
+        query = "SELECT name, wake_at FROM runs WHERE wake_at IS NOT NULL AND NOT marked ORDER BY wake_at LIMIT ?"
+        return self._db.execute(query, (limit,)).fetchall()
+
+    # What the stores say
+
+    def save(self, surveys: Mapping[str, Survey], unmark: Iterable[str] = ()) -> None:
+        """A store that could not be read keeps its last deadline and time."""
+        with self._transaction() as db:
+            for name, found in surveys.items():
+                changed = db.execute(
+                    "UPDATE runs SET stamp = ?1, state = ?2, problem = ?3, updated_at = coalesce(?4, updated_at),"
+                    " wake_at = iif(?4 IS NULL, coalesce(?5, wake_at), ?5), queued = ?6, held = ?7, asks = ?8,"
+                    " bytes = NULL WHERE name = ?9 AND standing = 'known'",
+                    (*found[:-1], len(found.asks), name),
+                )
+                db.execute("DELETE FROM asks WHERE run = ?", (name,))
+                if changed.rowcount:
+                    db.executemany("INSERT INTO asks VALUES (?, ?, ?)", [(name, *ask) for ask in found.asks])
+            db.executemany("UPDATE runs SET marked = 0 WHERE name = ?", [(name,) for name in unmark])
+
+    def save_sizes(self, sizes: Iterable[tuple[int, str, str]]) -> None:
+        """Each is a size, a name, and the stamp that its row had before it was measured."""
+        with self._transaction() as db:
+            db.executemany("UPDATE runs SET bytes = ? WHERE name = ? AND stamp = ? AND NOT marked", sizes)
+
+    def row(self, name: str) -> Row | None:
+        row = self._db.execute(f"{_ROWS} WHERE name = ? AND standing = 'known'", (name,)).fetchone()
+        return row and Row(*row)
+
+    def rows(self, state: str | None, after: str, limit: int) -> list[Row]:
+        of_state = "AND state = ?3" if state else "AND ?3 IS NULL"
+        query = f"{_ROWS} WHERE standing = 'known' AND name > ?1 {of_state} ORDER BY name LIMIT ?2"
+        return [Row(*row) for row in self._db.execute(query, (after, limit, state))]
+
+    def stamps(self) -> dict[str, str]:
+        return dict(self._db.execute("SELECT name, stamp FROM runs WHERE standing = 'known'"))
+
+    def waiting(self, limit: int) -> list[str]:
+        """Runs that may have a waiting turn, the most recently active first."""
+        query = """
+            SELECT name FROM runs INDEXED BY by_state
+            WHERE standing = 'known' AND state IN ('held', 'asking', 'working', 'sleeping')
+            AND (asks OR wake_at IS NOT NULL OR state != 'held') ORDER BY updated_at DESC LIMIT ?
+        """
+        return [name for (name,) in self._db.execute(query, (limit,))]
+
+    def asks(self, after: tuple[str, str]) -> sqlite3.Cursor:
+        """Each ask's run, id and JSON, in that order."""
+        return self._db.execute("SELECT run, id, json FROM asks WHERE (run, id) > (?, ?) ORDER BY run, id", after)
+
+    def counts(self) -> dict[str, int]:
+        return dict(self._db.execute("SELECT state, count(*) FROM runs WHERE standing = 'known' GROUP BY state"))
+
+    def totals(self) -> tuple[int, int]:
+        """Of open asks and of held turns."""
+        held = "SELECT total(held) FROM runs WHERE standing = 'known' AND state = 'held'"
+        asks, turns = self._db.execute(f"SELECT count(*), ({held}) FROM asks").fetchone()
+        return asks, int(turns)
+
+    def touch(self) -> None:
+        """A write that changes nothing which matters, to see whether one can be made."""
+        self._db.execute("UPDATE host SET running = running + 1")
+
+    # Opening
+
+    def _open_existing(self) -> str | None:
+        """None if the index can be trusted. Otherwise why not, which is empty for a new host."""
+        if not self._path.exists():
+            return "it is missing" if (self._path.parent / "address").exists() else ""
+        had_log = log_of(self._path).exists()
+        db = self._connect()
+        try:
+            problem = None
+            if db.execute("PRAGMA user_version").fetchone() != (_FORMAT,):
+                problem = "it is empty, or of another format"
+            elif db.execute("SELECT running FROM host").fetchone() != (0,) and not had_log:
+                problem = "its log is missing"
+            else:
+                self._begin(db)
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorname not in ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR"):
+                raise
+            problem = f"it is damaged ({error})"
+        if problem:
+            db.close()
+        return problem
+
+    def _create(self, original: sqlite3.Connection | None = None) -> None:
+        for file in self._files:
+            file.unlink(missing_ok=True)
+        self._path.touch(0o600)
+        db = self._connect()
+        original.backup(db) if original else db.executescript(f"BEGIN; {_TABLES} COMMIT")
+        self._begin(db)
+
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(self._path, timeout=1, isolation_level=None)
+
+    def _begin(self, db: sqlite3.Connection) -> None:
+        db.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;"
+            "UPDATE host SET running = 1; PRAGMA wal_checkpoint"
+        )
+        system.sync_path(self._path.parent)
+        self._db, self._opened_as = db, self._identity()
+        self._syncs = GroupSync(os.open(log_of(self._path), os.O_RDONLY))
+
+    def _identity(self) -> list[int]:
+        try:
+            return [os.stat(file).st_ino for file in self._files[:2]]
+        except FileNotFoundError:
+            return []
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield self._db

@@ -1,0 +1,48 @@
+"""The names that a host has known or deleted. The runs' directories cannot say that, so the index is rebuilt from this.
+
+Each line is `+NAME` for a run that was created, or `-NAME` for one that was deleted. A name's last line counts.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from pidd_serve.host.group_sync import GroupSync
+from pidd_serve.host.root import is_name
+from pidd_serve.util import system
+
+
+class NameLog:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        self._syncs = GroupSync(self._fd)
+        self.size = os.fstat(self._fd).st_size
+        if not self.size:
+            system.sync_path(path.parent)
+
+    def read(self, offset: int) -> dict[str, bool]:
+        """For each name from that byte on, whether it is deleted. A last line that a crash has cut short is dropped."""
+        whole, _, torn = os.pread(self._fd, self.size - offset, offset).rpartition(b"\n")
+        if torn:
+            self.size -= len(torn)
+            os.ftruncate(self._fd, self.size)
+        lines = whole.decode(errors="replace").split()
+        return {line[1:]: line[0] == "-" for line in lines if line[0] in "+-" and is_name(line[1:])}
+
+    async def add(self, deleted: Mapping[str, bool]) -> None:
+        data = "".join(f"{'-' if gone else '+'}{name}\n" for name, gone in deleted.items()).encode()
+        written = 0
+        try:
+            while written < len(data):
+                written += os.pwrite(self._fd, data[written:], self.size + written)
+        except OSError:
+            os.ftruncate(self._fd, self.size)
+            raise
+        self.size += written
+        await self._syncs.sync()
+
+    def close(self) -> None:
+        self._syncs.close()

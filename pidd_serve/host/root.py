@@ -1,0 +1,60 @@
+"""Where things are in a host's directory, and what a run may be called."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+from pathlib import Path
+from typing import BinaryIO, Final
+
+from pidd_serve.errors import BadRequestError, HeldError, UsageError
+from pidd_serve.options import StrPath
+from pidd_serve.run.layout import Layout
+from pidd_serve.run.lock import make_directories
+
+is_name: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,127}").fullmatch
+
+
+def checked_name(name: object) -> str:
+    if not (isinstance(name, str) and is_name(name)):
+        raise BadRequestError(
+            f"{str(name)[:140]!a} cannot be a run's name. A name is 1 to 128 of A-Z a-z 0-9 . _ @ -, "
+            "and starts with a letter or a digit."
+        )
+    return name
+
+
+class Root:
+    def __init__(self, dir: StrPath) -> None:
+        if not os.fspath(dir):
+            raise UsageError("The path of the host's directory is empty. Give one, such as data.")
+        self.dir = Path(os.path.abspath(dir))
+        self.runs = self.dir / "runs"
+        self.trash = self.dir / "trash"  # Runs that are being deleted.
+        self.names = self.dir / "names.log"
+        self.index = self.dir / "index.sqlite"
+        self.token = self.dir / "token"
+        self.address = self.dir / "address"  # Where the host last listened.
+        self.lock = self.dir / "host.lock"
+
+    def run(self, name: str) -> Layout:
+        return Layout(self.runs / name)
+
+    def claim(self) -> BinaryIO:
+        """Make the directory if need be, and keep other hosts out of it until the file that is returned is closed."""
+        if Layout(self.dir).store.exists():
+            raise UsageError(f"{self.dir} is a run's directory. A host needs one of its own, and keeps runs in runs/.")
+        try:
+            make_directories(self.dir, 0o700)
+            for each in (self.runs, self.trash):
+                make_directories(each, 0o700)
+            lock = open(self.lock, "ab")  # noqa: SIM115
+        except OSError as error:
+            raise UsageError(f"Cannot use {self.dir} as a host's directory: {error.strerror}. Check it.") from None
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            lock.close()
+            raise HeldError(f"{self.dir} has a host already. Use it, or stop it first.") from None
+        return lock

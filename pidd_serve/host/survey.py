@@ -1,0 +1,79 @@
+"""Reads what the index keeps about a run from the run's own store. It wakes nothing."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from typing import NamedTuple
+
+from pidd_serve.errors import PiddError
+from pidd_serve.protocol.codec import encode
+from pidd_serve.run.layout import Layout
+from pidd_serve.run.record import read_store, wake_at
+from pidd_serve.run.summary import RunState, summary
+from pidd_serve.store.reads import Reads
+
+
+class Survey(NamedTuple):
+    stamp: str  # It changes when a closed store does. Empty if there is no store.
+    state: RunState = "broken"
+    problem: str | None = None  # Why it is broken.
+    updated_at: int | None = None  # None if the store could not be read.
+    wake_at: int | None = None
+    queued: int = 0
+    held: int = 0
+    asks: tuple[tuple[str, str], ...] = ()  # Each open ask's id, and its JSON.
+
+
+def survey(layout: Layout, *, attended: bool) -> Survey:
+    """`attended` says that an instance is seeing to the run's work."""
+    stamp = store_stamp(layout.dir)
+
+    def look(reads: Reads) -> Survey:
+        found = summary(reads)
+        return Survey(
+            stamp,
+            found["state"],
+            None,
+            found["updatedAt"],
+            wake_at(reads.run(), reads.timers(), reads.leading_turn(), attended=attended),
+            found["queued"],
+            reads.held_count(),
+            tuple((ask["id"], encode(ask)) for ask in found["asks"]),
+        )
+
+    try:
+        return read_store(layout, look) or Survey(stamp, problem=gone_message(layout))
+    except PiddError as error:
+        return Survey(stamp, problem=error.message)
+
+
+def store_stamp(dir: object) -> str:
+    try:
+        found = os.stat(f"{dir}/store/run.sqlite")
+    except OSError:
+        return ""
+    return f"{found.st_ino} {found.st_mtime_ns} {found.st_size}"
+
+
+def gone_message(layout: Layout) -> str:
+    return (
+        f"The run's store has gone from {layout.dir}. Put the directory back, "
+        "or DELETE the run and PUT it to start afresh."
+    )
+
+
+def is_held(layout: Layout) -> bool:
+    """Whether some process has the run open. An open that comes at this very moment is refused, and must try again."""
+    try:
+        fd = os.open(layout.dir, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError:
+        return False
+    try:
+        fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        fcntl.flock(fd, fcntl.LOCK_UN)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(fd)
+    return False

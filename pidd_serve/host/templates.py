@@ -1,0 +1,185 @@
+"""A template process and its forks, as the front sees them."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+from collections import deque
+from typing import Final
+
+from pidd_serve.errors import AppError, PiddError, UnavailableError, UsageError
+from pidd_serve.host.launch import LaunchCommand
+from pidd_serve.limits import APP_LOAD_WAIT_S
+from pidd_serve.process.hosted.line import PROTOCOL, Line
+from pidd_serve.util.tasks import Tasks, finish_within, reject, resolve
+
+# Forks that are made ahead of need. The next is made a little later, so that it does not compete with the wake.
+_SPARES: Final = 2
+_REFILL_AFTER_S: Final = 0.02
+# Each order takes room in the template's socket until it is read.
+_FORKS_AT_ONCE: Final = 16
+
+
+class NotLoadedError(AppError):
+    """The app could not be imported. `files` are the ones that it got as far as."""
+
+    def __init__(self, code: str, message: str, trace: str = "", files: list[str] | None = None) -> None:
+        super().__init__(message)
+        self.code, self.trace, self.files = code, trace, files or []
+        self.exit_code = UsageError.exit_code if code == UsageError.code else AppError.exit_code
+
+
+class UnsafeToForkError(PiddError):
+    """Forks of the app would share what they must not. The message says what."""
+
+
+class Process:
+    """A template or a fork, from its start until it has the app."""
+
+    def __init__(self) -> None:
+        self.line = Line()
+        self.pid: int | None = None
+        self.files: list[str] = []
+        self.about: dict[str, str] = {}
+        self._ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        died = NotLoadedError(AppError.code, "The process died before it had loaded the app. See the host's log.")
+        self.line.ended.add_done_callback(lambda _: reject(self._ready, died))
+        self.line.deliver_to(self)
+
+    @property
+    def alive(self) -> bool:
+        return not self.line.ended.done()
+
+    async def until_ready(self) -> None:
+        try:
+            if not await finish_within(APP_LOAD_WAIT_S, [self._ready]):
+                raise NotLoadedError(AppError.code, f"The app was still being imported after {APP_LOAD_WAIT_S:g} s.")
+            self._ready.result()
+        except BaseException:
+            self.kill()
+            raise
+
+    def kill(self) -> None:
+        # While its line is open, the id is still this process's.
+        if self.pid and self.alive:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+        self.line.close()
+
+    def on_forked(self, pid: int) -> None:
+        self.pid = pid
+
+    def on_ready(self, protocol: int, files: list[str], about: dict[str, str]) -> None:
+        self.files, self.about = files, about
+        if protocol != PROTOCOL:
+            self.on_not_loaded(AppError.code, "pidd-serve has been upgraded under this host. Restart it.", "", files)
+        resolve(self._ready, None)
+
+    def on_not_loaded(self, code: str, message: str, trace: str, files: list[str]) -> None:
+        reject(self._ready, NotLoadedError(code, message, trace, files))
+
+    def on_unsafe(self, hazard: str) -> None:
+        reject(self._ready, UnsafeToForkError(hazard))
+
+    def on_done(self) -> None:
+        self.line.close()
+
+
+class Template:
+    """One version of the app."""
+
+    _child: asyncio.subprocess.Process
+    _control: socket.socket
+
+    def __init__(self) -> None:
+        self._process = Process()
+        self.ended = self._process.line.ended
+        self.files: list[str] = []  # The app's own.
+        self.about: dict[str, str] = {}  # The app, for the start-up line.
+        self._tasks = Tasks()
+        self._spares: deque[asyncio.Task[Process | PiddError]] = deque()
+        self._refill: asyncio.TimerHandle | None = None
+        self._forking = asyncio.Semaphore(_FORKS_AT_ONCE)
+        self._closed = False
+
+    async def start(self, command: LaunchCommand, *, preload: bool) -> None:
+        """Return once the app has been imported: here with `preload`, or else in a first fork."""
+        self._control, theirs = socket.socketpair()
+        try:
+            with theirs:
+                self._child = await asyncio.create_subprocess_exec(
+                    *command.python("pidd_serve.cli.template"),
+                    *(str(theirs.fileno()), "preload" if preload else "bare", str(command.dir), *command.flags),
+                    stdin=asyncio.subprocess.DEVNULL,
+                    cwd=command.cwd,
+                    env=dict(command.env),
+                    pass_fds=[theirs.fileno()],
+                    start_new_session=True,  # A Ctrl-C is for the front, which then drains the instances.
+                )
+            self._process.pid = self._child.pid
+            await self._process.line.connect(self._control.dup())
+        except OSError as error:
+            self._control.close()
+            raise NotLoadedError("NOT_STARTED", f"Cannot start a process for the app: {error}.") from None
+        try:
+            await self._process.until_ready()
+            self._fill()
+            if isinstance(first := await self._spares[0], PiddError):
+                raise first
+        except BaseException:
+            self._process.kill()
+            await self.close()
+            raise
+        self.files, self.about = self._process.files + first.files, first.about
+
+    async def take(self) -> Process:
+        """A fork that has the app, and waits for its job."""
+        while True:
+            spare = bool(self._spares)
+            if self._refill is None:
+                self._refill = asyncio.get_running_loop().call_later(_REFILL_AFTER_S, self._fill)
+            fork = await (self._spares.popleft() if spare else self._fork())
+            if isinstance(fork, Process) and fork.alive:
+                return fork
+            if not spare:
+                raise fork if isinstance(fork, PiddError) else UnavailableError("A new instance died at once.")
+
+    async def close(self) -> None:
+        """Make no more forks. The process stays until those that are at work have ended, and so does this call."""
+        self._closed = True
+        spares, self._spares = self._spares, deque()
+        for spare in spares:
+            if spare.done() and not spare.cancelled() and isinstance(fork := spare.result(), Process):
+                fork.line.close()
+            spare.cancel()
+        self._process.line.close()
+        self._control.close()
+        await self._child.wait()
+
+    def kill(self) -> None:
+        if self._child.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._child.pid, signal.SIGKILL)
+
+    def _fill(self) -> None:
+        self._refill = None
+        while len(self._spares) < _SPARES and not self._closed:
+            self._spares.append(self._tasks.start(self._fork()))
+
+    async def _fork(self) -> Process | PiddError:
+        fork = Process()
+        try:
+            async with self._forking:
+                ours, theirs = socket.socketpair()
+                with theirs:
+                    await fork.line.connect(ours)
+                    socket.send_fds(self._control, [b"f"], [theirs.fileno()])
+                await fork.until_ready()
+        except OSError as error:
+            return UnavailableError(f"Cannot start an instance: {error.strerror}.")
+        except PiddError as error:
+            return error
+        return fork

@@ -1,0 +1,57 @@
+"""Serves a few turns of a scratch run, so that a real wake finds its code imported and warm. No user code runs."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import socket
+import tempfile
+from typing import Final
+
+from pidd_serve.access.grants import ROOT
+from pidd_serve.harnesses.echo import echo_app
+from pidd_serve.options import Options
+from pidd_serve.process.hosted.line import Line
+from pidd_serve.process.hosted.spare import Spare
+from pidd_serve.protocol.codec import encode
+from pidd_serve.util.tasks import Changes
+
+_IN_MEMORY: Final = "/dev/shm"  # Where a sync costs nothing.
+
+
+async def rehearse(instances: int, turns: int) -> None:
+    """With nowhere to write, it does nothing."""
+    parent = _IN_MEMORY if os.access(_IN_MEMORY, os.W_OK) else None
+    with contextlib.suppress(OSError), tempfile.TemporaryDirectory(prefix="pidd-", dir=parent) as dir:
+        for instance in range(instances):
+            await _Front().serve(dir, [f"{instance}-{turn}" for turn in range(turns)])
+
+
+class _Front:
+    def __init__(self) -> None:
+        self._line, self._changes, self._replies = Line(), Changes(), 0
+        self._line.deliver_to(self)
+        self._line.ended.add_done_callback(self._changes.notify)
+
+    def on_reply(self, *_: object) -> None:
+        self._replies += 1
+        self._changes.notify()
+
+    def on_done(self) -> None:
+        self._line.close()
+
+    async def serve(self, dir: str, request_ids: list[str]) -> None:
+        ours, theirs = self._line, Line()
+        spare = Spare(theirs, echo_app(), lambda _: contextlib.nullcontext())
+        for line, sock in zip((ours, theirs), socket.socketpair(), strict=True):
+            await line.connect(sock)
+        life = asyncio.create_task(spare.run())
+        ours.send("open", dir, Options(id="rehearsal")._asdict(), (), None)
+        for number, request_id in enumerate(request_ids):
+            body = encode({"requestId": request_id, "content": "hello", "wait": True}).encode()
+            ours.send("request", number, "POST", "/submit", b"", [], body, tuple(ROOT))
+            await self._changes.until(lambda: self._replies > number or ours.ended.done())  # noqa: B023
+        ours.send("drain")
+        await life
+        await ours.ended

@@ -1,0 +1,198 @@
+"""The template: a process that has imported the app, sees no client and no token, and forks instances on demand."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import gc
+import importlib
+import os
+import select
+import signal
+import socket
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Final, NoReturn
+
+import uvloop
+
+from pidd_serve.door.app import App
+from pidd_serve.errors import AppError, PiddError
+from pidd_serve.process.hosted.line import PROTOCOL, Line, pack
+from pidd_serve.process.hosted.rehearsal import rehearse
+from pidd_serve.process.hosted.sharing import Baseline, Generators
+from pidd_serve.process.hosted.spare import Spare
+from pidd_serve.process.loop import exit_now, exit_soon, flush_output, run_to_end
+from pidd_serve.process.signals import stop_on_signals
+from pidd_serve.process.supervisor_link import Lifeline, how_it_ended
+from pidd_serve.protocol.codec import describe
+from pidd_serve.util import logs, system
+
+# What a lone instance imports only when it is first needed.
+_ROUTES: Final = ("streams", "agui", "metrics", "openapi")
+# Python specialises a function's code over its first calls. Done here, that dirties no page in a fork.
+_REHEARSED_INSTANCES: Final = 4
+_REHEARSED_TURNS: Final = 4
+
+
+class Template:
+    def __init__(self, control: socket.socket, load: Callable[[], tuple[App, dict[str, str]]]) -> None:
+        """`load` gives the app, and what the start-up line is to say about it."""
+        self._about: dict[str, str] = {}
+        self._control, self._load = control, load
+        self._app: App | None = None
+        self._generators = Generators()
+        self._wakeup = socket.socketpair()
+
+    def run(self, *, preload: bool) -> NoReturn:
+        """Without `preload`, each fork imports the app for itself."""
+        system.die_with_parent(True)
+        for name in _ROUTES:
+            importlib.import_module(f"pidd_serve.http.{name}")
+        uvloop.run(rehearse(_REHEARSED_INSTANCES, _REHEARSED_TURNS))
+        logs.label()
+        if preload:
+            baseline = Baseline()
+            with self._generators.collecting():
+                self._app = self._load_or_exit(self._control, warm=True)
+            if hazard := baseline.hazard():
+                self._control.sendall(pack("unsafe", hazard))
+                exit_now(0)
+        gc.collect()
+        gc.freeze()  # Or a fork's collections would write to every page that it shares with us.
+        self._control.sendall(pack("ready", PROTOCOL, _source_files(), self._about))
+        self._fork_on_demand()
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                _note_exit(*os.wait())
+        _exit()
+
+    def _load_or_exit(self, report_to: socket.socket, *, warm: bool) -> App:
+        try:
+            app, self._about = self._load()
+            if warm:
+                _warm(app)
+            return app
+        except PiddError as error:
+            cause = error.__cause__ if isinstance(error, AppError) else None
+            if cause:
+                logs.error("app failed", cause)
+            trace = logs.traceback_of(cause) if cause else ""
+            report_to.sendall(pack("not_loaded", error.code, error.message, trace, _source_files(cause)))
+            exit_now(0)
+
+    def _fork_on_demand(self) -> None:
+        """Each byte from the front comes with the line for one fork. Returns when the front has closed its end."""
+        woken, waker = self._wakeup
+        waker.setblocking(False)
+        signal.set_wakeup_fd(waker.fileno(), warn_on_full_buffer=False)
+        apps_handler = signal.signal(signal.SIGCHLD, lambda *_: None)
+        sockets = select.poll()
+        for each in (self._control, woken):
+            sockets.register(each, select.POLLIN)
+        while True:
+            if woken.fileno() in dict(sockets.poll()):
+                woken.recv(4096)
+                with contextlib.suppress(ChildProcessError):
+                    while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                        _note_exit(*ended)
+                continue
+            order, fds, _, _ = socket.recv_fds(self._control, 1, 1)
+            if not order:
+                return
+            for fd in fds:
+                with socket.socket(fileno=fd) as line:
+                    if self._fork(line) == 0:
+                        signal.signal(signal.SIGCHLD, apps_handler)
+                        self._be_a_fork(line)
+
+    def _fork(self, line: socket.socket) -> int | None:
+        flush_output()
+        try:
+            return os.fork()
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                line.sendall(pack("not_loaded", "NOT_STARTED", f"Cannot fork an instance: {error.strerror}.", "", []))
+            return None
+
+    def _be_a_fork(self, sock: socket.socket) -> NoReturn:
+        try:
+            signal.set_wakeup_fd(-1)
+            for inherited in (self._control, *self._wakeup):
+                inherited.close()
+            # What the import set up, such as a temporary directory, is the template's to clear away.
+            atexit._clear()  # noqa: SLF001
+            self._generators.reseed()
+            sock.set_inheritable(False)
+            _close_in_forks(sock.fileno())
+            sock.sendall(pack("forked", os.getpid()))
+            if (app := self._app) is None:
+                system.die_with_parent(True)  # Nothing else would end an import that hangs.
+                app = self._load_or_exit(sock, warm=False)
+                system.die_with_parent(False)
+            run_to_end(_serve(sock, app, [] if self._app else _source_files(), self._about))
+        except ConnectionError:  # The front no longer wants this fork.
+            pass
+        except BaseException as error:
+            logs.error("instance failed", error)
+        finally:
+            _exit()
+
+
+async def _serve(sock: socket.socket, app: App, files: list[str], about: dict[str, str]) -> NoReturn:
+    line, lifeline = Line(), Lifeline(sock.fileno())
+    spare = Spare(line, app, lambda instance: stop_on_signals(instance, lifeline))
+    await line.connect(sock)
+    line.send("ready", PROTOCOL, files, about)
+    await spare.run()
+    _exit()
+
+
+def _warm(app: App) -> None:
+    if warm := getattr(getattr(app.hook, "fn", app.hook), "warm", None):
+        try:
+            warm()
+        except PiddError:
+            raise
+        except Exception as error:
+            raise AppError(f"The app's warm raised {describe(error)}. Fix it and start again.") from error
+
+
+def _close_in_forks(fd: int) -> None:
+    """The front takes the end of the line for the end of the instance, so the app's own forks must not hold it open."""
+    ours = os.fstat(fd)
+
+    def close() -> None:
+        with contextlib.suppress(OSError):
+            if os.path.samestat(ours, os.fstat(fd)):
+                with open(os.devnull) as nothing:
+                    os.dup2(nothing.fileno(), fd, inheritable=False)
+
+    os.register_at_fork(after_in_child=close)
+
+
+def _note_exit(pid: int, status: int) -> None:
+    if code := os.waitstatus_to_exitcode(status):
+        logs.warning("instance died", pid=pid, cause=f"it {how_it_ended(code)}")
+
+
+def _exit() -> NoReturn:
+    """Run the app's exit handlers, but wait for none of its threads."""
+    if atexit._ncallbacks():  # noqa: SLF001
+        exit_soon()
+        atexit._run_exitfuncs()  # noqa: SLF001
+    exit_now(0)
+
+
+def _source_files(error: BaseException | None = None) -> list[str]:
+    """The app's own Python files: those that are loaded, and those that an import failed in."""
+    files = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
+    if error:
+        files += [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+        files.append(error.filename if isinstance(error, SyntaxError) else None)
+    installed = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Path(__file__).parents[2]))
+    places = tuple(os.path.join(each, "") for each in installed)
+    return [file for file in files if isinstance(file, str) and file.endswith(".py") and not file.startswith(places)]
