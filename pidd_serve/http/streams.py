@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, Final, cast
 
 from starlette.responses import StreamingResponse
@@ -22,6 +23,7 @@ from pidd_serve.protocol.codec import encode
 
 PING: Final = b": ping\n\n"
 EXPIRED: Final = "expired"  # The reason with which a stream ends when its token does.
+_SERVER_SHUTDOWN_GRACE_S: Final = 1.0
 _EVENT_HEADERS: Final = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-store"),
@@ -71,11 +73,25 @@ async def send_events(call: Call, reader: Reader, chunks: AsyncGenerator[bytes])
     left = call.grant.seconds_left()
     expiry = None if left is None else asyncio.get_running_loop().call_later(left, reader.finish, EXPIRED)
     try:
-        await call.stream(_EVENT_HEADERS, chunks)
+        await (call.stream(_EVENT_HEADERS, chunks) if call.direct_writer else _stream_mounted(call, reader, chunks))
     finally:
         if expiry:
             expiry.cancel()
         reader.finish("closed")
+
+
+async def _stream_mounted(call: DoorCall, reader: Reader, chunks: AsyncGenerator[bytes]) -> None:
+    """In another server, sse-starlette watches for that server's shutdown, which ASGI does not announce."""
+    from sse_starlette import EventSourceResponse
+
+    response = EventSourceResponse(
+        chunks,
+        ping=0,  # Its pings could land inside a frame that takes several writes, so `frames` sends ours.
+        shutdown_event=cast(Any, SimpleNamespace(set=lambda: reader.finish("parking"))),
+        shutdown_grace_period=_SERVER_SHUTDOWN_GRACE_S,
+    )
+    response.raw_headers = list(_EVENT_HEADERS)
+    await call.respond(response)
 
 
 async def frames(reader: Reader) -> AsyncIterator[list[Frame]]:

@@ -127,5 +127,7 @@ def test_a_wake_that_answers_a_turn_imports_no_library_that_it_does_not_use(runs
     modules = json.loads(door.turn("r1")["answer"]["text"])
     libraries = {name.partition(".")[0] for name in modules}
     assert libraries >= {"uvicorn", "aiosqlite"}
-    assert libraries.isdisjoint({"acp", "anyio", "httpx", "mcp", "pydantic", "pydantic_ai", "httpx_sse", "starlette"})
+    assert libraries.isdisjoint(
+        {"acp", "anyio", "httpx", "mcp", "pydantic", "pydantic_ai", "httpx_sse", "sse_starlette", "starlette"}
+    )
     assert not [name for name in modules if re.match(r"pidd_serve\.(client|harnesses\.|http\.(agui|console))", name)]
