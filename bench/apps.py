@@ -26,20 +26,27 @@ async def one():
     return 1
 
 
+async def large():
+    return "x" * 10_000
+
+
 async def obey(t):
     """The input is a verb and a count. The answer is the seconds that so many of them took."""
     verb, _, count = t.text.partition(" ")
     if verb == "block":
         await asyncio.Event().wait()
     started = time.perf_counter()
+    if verb == "replay-together":
+        await asyncio.gather(*(t.step(f"n{n}", one) for n in range(int(count))))
+        count = 0
     for n in range(int(count or 0)):
         if verb in ("deltas", "paced"):
             t.stream("ten bytes ")
             await asyncio.sleep(0.002 if verb == "paced" else 0)  # Paced, each is a frame of its own, as a model's is.
         else:
-            await (t.effect if verb == "effects" else t.step)(f"n{n}", one)
+            await (t.effect if verb == "effects" else t.step)(f"n{n}", large if verb == "replay-large" else one)
     seconds = time.perf_counter() - started
-    if verb == "replay":
+    if verb.startswith("replay"):
         await t.ask("again", "Restart me, then answer.")
     return str(seconds)
 

@@ -101,10 +101,10 @@ class DoorClient:
     async def answer(self, id: str, answer: Any) -> Json:
         return await self._transport.call("/answer", {"id": id, "answer": answer})
 
-    async def resume(self, request_id: str) -> Json:
-        """Queue a held or failed turn again."""
+    async def resume(self, request_id: str, *, accept: bool = False) -> Json:
+        """Queue a held or failed turn again. With `accept`, it goes on past the difference that held it."""
         # Sent twice, it could run a turn that had failed again in between.
-        return await self._transport.call("/resume", {"requestId": request_id}, once=True)
+        return await self._transport.call("/resume", {"requestId": request_id, "accept": accept}, once=True)
 
     async def status(self) -> Json:
         return await self._transport.call("/status")
