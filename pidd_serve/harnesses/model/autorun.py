@@ -34,8 +34,8 @@ _NAMES: Final = (
     r"\.(github|gitea|forgejo)/(workflows|actions)|\.(gitlab-ci|travis|drone)\.yml|\.(circleci|buildkite)",
     r"jenkinsfile|(azure|bitbucket)-pipelines\.yml",
 )
-# Some file systems ignore case.
-_BY_NAME: Final = re.compile(rf"(^|/)({'|'.join(_NAMES)})(/|$)", re.IGNORECASE)
+# Some file systems ignore case. It is compiled on first use, since that takes milliseconds which a wake should not pay.
+_BY_NAME: Final = rf"(?i)(^|/)({'|'.join(_NAMES)})(/|$)"
 # A line of a git configuration, which may begin with its section's name.
 _SETTING: Final = re.compile(r"^[ \t]*(?:\[.*?\][ \t]*)?([\w-]+)[ \t]*=[ \t]*((?:\"[^\"\n]*\"|[^\n#;])*)", re.M)
 # git's own bound on includes within includes.
@@ -46,7 +46,7 @@ def runs_by_itself(work: Path, path: Path, server_files: Sequence[str], named: s
     """`path` is where the path `named` leads in `work`. `server_files` are those that MCP servers start from."""
     # A program finds its file by name, even if that name is a link to an ordinary one.
     as_named = os.path.normpath(named).removeprefix(os.path.realpath(work)).removeprefix(str(work))
-    if _BY_NAME.search(path.as_posix()) or _BY_NAME.search(as_named):
+    if re.search(_BY_NAME, path.as_posix()) or re.search(_BY_NAME, as_named):
         return True
     # Commands are looked for on PATH, and a virtual environment's bin/ is put there.
     places = [*server_files, *filter(os.path.isabs, os.get_exec_path())]
@@ -71,7 +71,7 @@ def _leads_to(work: Path, place: Path, path: Path) -> bool:
 
 
 def _named_entries(work: Path, directory: Path) -> list[Path]:
-    return [path for path in _with_entries(work, directory) if _BY_NAME.search(path.name)]
+    return [path for path in _with_entries(work, directory) if re.search(_BY_NAME, path.name)]
 
 
 def _is_git_directory(directory: Path, written: Sequence[str]) -> bool:
