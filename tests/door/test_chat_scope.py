@@ -1,5 +1,6 @@
 """What a chat token sees, and what it may do."""
 
+import inspect
 import json
 
 import httpx
@@ -16,7 +17,7 @@ from pidd_serve.limits import MAX_CHAT_QUEUED_TURNS
 from pidd_serve.options import Options
 from tests.door.puppet import delta, outcome
 from tests.door.scoped import ROOT, signed
-from tests.support import HANG_S, until
+from tests.support import HANG_S, Client, until
 from tests.support.instances import cli
 
 PLACES = ("thinking", "arguments", "progress", "result", "approval", "verdict", "entry", "effect", "failure", "field")
@@ -73,8 +74,21 @@ def all_reads(client):
     return seen
 
 
-@pytest.mark.parametrize("scope", ["chat", "chat read"])
-def test_no_marker_reaches_a_chat_token_by_any_route(shop, holder, later, scope):
+@pytest.fixture
+def hosted_shop(runs):
+    (token_file := runs.root / "token").touch(0o600)
+    token_file.write_text(ROOT)
+    runs.app(f"{inspect.getsource(refund)}\nCALL = {CALL}\napp = App(Turns(refund, replay=True))")
+    host = runs.start("--token-file", token_file, command="host", dir=runs.root / "host", token=ROOT)
+    host.http.put("/runs/run").raise_for_status()
+    shop = Client(f"{host.address}/runs/run", ROOT)
+    with shop.http:
+        yield shop
+
+
+@pytest.mark.parametrize(("served", "scope"), [("shop", "chat"), ("hosted_shop", "chat"), ("shop", "chat read")])
+def test_no_marker_reaches_a_chat_token_by_any_route(request, holder, later, served, scope):
+    shop = request.getfixturevalue(served)
     client = holder(shop, scope)
     stream = client.events(tail=0)
     live = later(ag_ui, client)

@@ -255,7 +255,7 @@ async def test_a_front_can_hand_over_the_grant_that_it_checked(runs):
 @pytest.mark.real
 def test_a_token_made_by_jose_is_accepted(serve, runs):
     if not (CACHE / "jose/node_modules/jose").exists():
-        missing("jose, from .ci/install/client.sh")
+        missing("jose, from .ci/install/tokens.sh")
     script = """
         import { SignJWT } from "jose";
         const token = await new SignJWT({ run: "run", scope: "chat" })
