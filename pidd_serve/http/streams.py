@@ -80,7 +80,7 @@ async def send_events(call: Call, reader: Reader, chunks: AsyncGenerator[bytes])
         reader.finish("closed")
 
 
-async def _stream_mounted(call: DoorCall, reader: Reader, chunks: AsyncGenerator[bytes]) -> None:
+async def _stream_mounted(call: Call, reader: Reader, chunks: AsyncGenerator[bytes]) -> None:
     """In another server, sse-starlette watches for that server's shutdown, which ASGI does not announce."""
     from sse_starlette import EventSourceResponse
 
