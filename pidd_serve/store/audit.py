@@ -1,7 +1,7 @@
 """Checks a whole store: SQLite's structure, the journal's rules, and the tables that summarise the journal.
 
-It reads one committed state, so it may run beside an instance. It holds one entry, one request's effects and
-asks, and the ids of the open turns.
+It reads one committed state, so it may run beside an instance. It holds one entry, one request's steps,
+effects and asks, and the ids of the open turns.
 """
 
 from __future__ import annotations
@@ -14,10 +14,11 @@ from typing import Any, Final, NamedTuple
 
 from pidd_serve.protocol.codec import canonical, decode, describe, quote
 from pidd_serve.protocol.process_loss import validated
-from pidd_serve.protocol.states import END_STATES, OPEN_STATES
+from pidd_serve.protocol.states import END_STATES, FINAL_STATES, OPEN_STATES
 from pidd_serve.protocol.wire import Json
-from pidd_serve.store import outside
+from pidd_serve.store import migrations, outside
 from pidd_serve.store.audit_rules import Broken, Life, Line
+from pidd_serve.store.audit_steps import check_steps
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Request
 from pidd_serve.store.schema import APP, DOOR, MESSAGE
@@ -149,17 +150,21 @@ class _Audit:
             compared.append(("turn", request.state, None))
         for id, resolution in life.asks.items():
             ask = self._reads.ask(id)
+            if ask and ask.request != seq and self._has_asked(ask.request, id):
+                yield "ask-once", f"the id {id} is used by another request too"
             compared.append((id, ask and (ask.request, ask.state, ask.answer), (seq, *resolution)))
         for what, stored, journaled in compared:
             if stored != journaled:
                 yield "summary", f"its {what} is stored as {stored!r:.200}, and the journal gives {journaled!r:.200}"
         if request.answer is not None and not self._is_answer(request.answer):
             yield "summary", f"its answer is entry {request.answer}, which is no assistant's message"
-        if life.effects and request.state not in ("done", "aborted"):
-            names = self._column("SELECT name FROM steps WHERE request = ? AND kind = 'effect'", seq)
-            for name in life.effects.keys() - map(decode, names):
-                yield "effect-once", f"the effect {name!r} has no stored step, so a replay would start it again"
+        if request.state not in FINAL_STATES:
+            yield from check_steps(life, self._reads.steps(request), migrations.newest_entry_of_format_1(self._db))
         yield from self._stranding(request, life, released)
+
+    def _has_asked(self, seq: int, id: str) -> bool:
+        query = "SELECT 1 FROM entries WHERE request = ? AND kind = ? AND json_extract(json, '$.data.id') = ?"
+        return bool(self._column(query, seq, quote("door.ask"), id))
 
     def _is_answer(self, id: int) -> bool:
         return self._column("SELECT kind FROM entries WHERE id = ?", id) == [quote("pi.assistant")]

@@ -31,6 +31,7 @@ class Life:
         self.turn: Json = {}  # The data of its newest door.turn.
         self.effects: dict[str, str] = {}  # The newest phase of each.
         self.asks: dict[str, tuple[str, str | None]] = {}  # The state and the canonical answer of each.
+        self.began_at: dict[tuple[str, str], int] = {}  # The first entry of each effect and ask, by kind and key.
 
     @property
     def state(self) -> str | None:
@@ -54,8 +55,10 @@ class Life:
         elif kind == "door.turn":
             yield from self._move(data)
         elif kind == "door.effect":
+            self.began_at.setdefault(("effect", data["name"]), id)
             yield from self._effect(data["name"], data["phase"])
         elif kind == "door.ask":
+            self.began_at.setdefault(("ask", data["id"]), id)
             yield from self._ask(data)
 
     def _move(self, turn: Json) -> Iterator[Broken]:
@@ -70,12 +73,17 @@ class Life:
             yield "turn-states", f"its turn goes from {self.state or 'nothing'} to {state}"
         if state in END_STATES and (asks := self.open_asks()):
             yield "ask-once", f"its turn ends with {asks[0]} open"
+        if "accepted" in turn and not (state == "queued" and self._is_held_for_a_difference()):
+            yield "same-replay", "a difference is accepted, though its turn was not held for one"
         deploy = turn.get("reason") == "server_shutdown_interrupted" and "lane" in turn
         if deploy and turn["lane"] != "server_restart":
             yield "separate-budgets", f"a drain puts its turn in the lane {turn['lane']}"
         elif "lane" in turn:
             yield from self._retry(turn)
         self.turn = turn
+
+    def _is_held_for_a_difference(self) -> bool:
+        return self.state == "held" and self.turn.get("reason") in ("replay_diverged", "code_changed")
 
     def _retry(self, turn: Json) -> Iterator[Broken]:
         if "lane" in self.turn:

@@ -13,6 +13,9 @@ class _Migration(NamedTuple):
     views: str  # Temporary objects that hide the old tables from one connection, and show what `upgrade` would leave.
 
 
+# A row of the notes table: the newest entry that format 1 wrote. An app's keys are quoted, so none can be this one.
+_FORMAT_1_END: Final = "format 1 ended at"
+_END_OF_1: Final = f"SELECT '{_FORMAT_1_END}', CAST(coalesce(max(id), 0) AS TEXT) FROM entries"
 _RUN_FROM_1: Final = "SELECT name, generation, status, detail, holder, address, changed_at, 'null', 0 FROM"
 _TIMERS_FROM_1: Final = f"SELECT '{schema.APP_TIMER}', wake_at, 'null' FROM {{}} WHERE wake_at IS NOT NULL"
 # Format 1 gave a cancelled verb the state `dropped`, and the value [seconds that it had lasted, a sleep's deadline].
@@ -22,7 +25,7 @@ _STEP_FROM_1: Final = """
     CASE state WHEN 'dropped' THEN json_array(rowid - 1, json_extract(value, '$[0]')) END
 """
 
-# By the format that each starts from. None reads the journal. The index of held turns takes one pass over `requests`.
+# By the format that each starts from. None scans the journal. The index of held turns takes one pass over `requests`.
 _MIGRATIONS: Final = {
     1: _Migration(
         upgrade=f"""
@@ -32,6 +35,7 @@ _MIGRATIONS: Final = {
             INSERT INTO run {_RUN_FROM_1} old_run;
             INSERT INTO timers {_TIMERS_FROM_1.format("old_run")};
             DROP TABLE old_run;
+            INSERT INTO notes {_END_OF_1};
             ALTER TABLE steps ADD COLUMN digest BLOB;
             ALTER TABLE steps ADD COLUMN cancelled TEXT;
             UPDATE steps SET (state, value, cancelled) = ({_STEP_FROM_1}) WHERE state = 'dropped';
@@ -41,7 +45,11 @@ _MIGRATIONS: Final = {
                 AS {_RUN_FROM_1} main.run;
             CREATE TEMP VIEW timers (key, due, data) AS {_TIMERS_FROM_1.format("main.run")};
             CREATE TEMP VIEW steps (rowid, request, name, kind, inside, digest, state, value, cancelled)
-                AS SELECT rowid, request, name, kind, inside, NULL, {_STEP_FROM_1} FROM main.steps
+                AS SELECT rowid, request, name, kind, inside, NULL, {_STEP_FROM_1} FROM main.steps;
+            CREATE TEMP VIEW notes (key, value) AS SELECT key, value FROM main.notes UNION ALL {_END_OF_1};
+            CREATE TEMP TABLE signals (entry, id, name, digest, received_by);
+            CREATE TEMP TABLE outbox (seq, channel, id, at, body);
+            CREATE TEMP TABLE pruned_requests (request_id, digest, status, state)
         """,
     ),
 }
@@ -51,6 +59,12 @@ def upgrade_script(found: int) -> str:
     """SQL that migrates a store of the format `found` in one transaction. Empty if there is nothing to do."""
     steps = [_MIGRATIONS[number].upgrade for number in range(found, schema.FORMAT)]
     return f"BEGIN IMMEDIATE; {''.join(steps)} PRAGMA user_version = {schema.FORMAT}; COMMIT;" if steps else ""
+
+
+def newest_entry_of_format_1(db: sqlite3.Connection) -> int:
+    """Effects that started up to this entry have no digest. 0 for a store that never had that format."""
+    row = db.execute("SELECT value FROM notes WHERE key = ?", (_FORMAT_1_END,)).fetchone()
+    return int(row[0]) if row else 0
 
 
 def show_as_current(db: sqlite3.Connection, found: int) -> None:

@@ -86,6 +86,11 @@ def retry(damage, lane="server_restart", reason="process_lost", restarts=1, fail
     damage.turn("ask", "waiting", lane=lane, reason=reason, wakeAt=1, serverRestarts=restarts, failureRetries=failures)
 
 
+def resume_with_accept(damage, reason):
+    damage.turn("ask", "held", reason=reason)
+    damage.turn("ask", "queued", accepted=["pay"])
+
+
 def unindex(damage):
     with closing(sqlite3.connect(damage.store)) as db:
         db.executescript(
@@ -129,6 +134,14 @@ FAULTS = [
     (lambda d: d.append("paid", "door.ask", phase="requested", id="late"), "ask-once", "that is done"),
     (lambda d: d.append("ask", "door.ask", phase="resolved", id=d.ask("answered"), answer=0), "ask-once", "answered"),
     (lambda d: d.turn("ask", "done"), "ask-once", "ends with"),
+    (lambda d: d.append("q1", "door.ask", phase="requested", id=d.ask("open")), "ask-once", "another request"),
+    (lambda d: d.sql("UPDATE steps SET digest = NULL"), "same-replay", "no digest"),
+    (lambda d: d.sql("UPDATE steps SET kind = 'effect' WHERE kind = 'steers'"), "same-replay", "never started"),
+    (lambda d: d.sql("UPDATE entries SET json = replace(json, 'done\"}', 'raised\"}')"), "same-replay", "is raised"),
+    (lambda d: d.sql("UPDATE steps SET value = replace(value, 'true', 'false')"), "same-replay", "another outcome"),
+    (lambda d: d.sql("DELETE FROM steps WHERE kind = 'ask' AND state = 'done'"), "same-replay", "ask it again"),
+    (lambda d: d.sql("UPDATE steps SET value = 'null' WHERE state = 'started'"), "same-replay", "is open and has no"),
+    (lambda d: resume_with_accept(d, "effect_interrupted"), "same-replay", "not held for one"),
     (lambda d: d.append("ask", "door.ask", phase="resolved", id=d.ask("open")), "nothing-strands", "no deadline"),
     (lambda d: d.set("q1", "status = 'ADMITTED'"), "nothing-strands", "no outcome"),
     (lambda d: d.set("steer", "parent = 1"), "nothing-strands", "steer"),
@@ -150,6 +163,12 @@ FAULTS = [
 def test_each_kind_of_violation_is_named(damage, spoil, rule, words):
     spoil(damage)
     assert [line for line in damage.found() if line.startswith(rule) and words in line], damage.found()
+
+
+@pytest.mark.parametrize("reason", ["replay_diverged", "code_changed"])
+def test_a_difference_that_held_a_turn_may_be_accepted(damage, reason):
+    resume_with_accept(damage, reason)
+    assert not [line for line in damage.found() if line.startswith("same-replay")]
 
 
 def test_a_sound_run_passes_live_and_released_and_is_left_as_it_was(sound):
