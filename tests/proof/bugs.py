@@ -14,6 +14,7 @@ from tests.support.tools import ROOT
 SWEEP = "tests/proof/test_sweep.py::test_the_promises_hold_through_a_fault_at_every_point"
 ORDER = "tests/proof/test_power_loss.py::test_no_reply_event_or_effect_comes_before_its_sync"
 POWER_CUT = "tests/proof/test_power_loss.py::test_the_story_goes_on_after_a_power_cut_in_any_sync"
+MIGRATION = "tests/proof/test_sweep.py::test_a_run_opens_after_a_fault_at_any_point_of_its_migration"
 
 
 class Bug(NamedTuple):
@@ -90,6 +91,18 @@ BUGS = {
         'if turn.state == "queued": pass',
         f"{SWEEP}[payment-kill-after]",
         "stranded: |one-at-a-time",
+    ),
+    "migrate-in-several-commits": Bug(
+        'f"BEGIN IMMEDIATE; ... COMMIT;"',
+        r'f"\1"',
+        f"{MIGRATION}[kill-after]",
+        "no such table|half migrated",
+    ),
+    "skip-the-digest-check": Bug(
+        "if stored.digest in (None, self._digest):",
+        "if True:",
+        "tests/proof/test_released_runs.py::test_an_effect_that_starts_after_the_migration_is_compared",
+        "'done' == 'held'",
     ),
 }
 

@@ -3,16 +3,14 @@
 import pytest
 
 from pidd_serve.store.schema import FORMAT
-from tests.proof.stored.make import APP, HERE
-from tests.support.files import sql
+from tests.proof.stored.make import APP, restore
 
 DOOR_KINDS = {"door.input", "door.status", "door.turn", "door.effect", "door.ask"}
 
 
 @pytest.mark.parametrize("number", range(1, FORMAT + 1))
 def test_a_stored_run_of_each_format_opens_and_finishes(runs, number):
-    (runs.dir / "store").mkdir(parents=True)
-    sql(runs.dir, (HERE / f"format-{number}.sql").read_text())
+    restore(f"format-{number}", runs.dir)
     door = runs.start(*APP)
     stored = door.http.get("/entries").json()["entries"]
     assert {entry["kind"] for entry in stored} == {*DOOR_KINDS, "pi.user", "pi.assistant", "pi.tool-result", "app.note"}

@@ -1,5 +1,6 @@
 """Each fault, at each point of each chapter in turn, on real processes."""
 
+import contextlib
 import itertools
 import shutil
 import signal
@@ -7,10 +8,13 @@ import signal
 import pytest
 
 from pidd_serve import read_run_status
+from pidd_serve.run.layout import Layout
+from pidd_serve.store import outside
 from tests.proof.keeper import Keeper
 from tests.proof.ledger import Journal
+from tests.proof.stored.make import HERE, restore
 from tests.proof.story import CHAPTERS, TURNS_APP, answer_of, finish
-from tests.support import cli, until
+from tests.support import Runs, cli, until
 from tests.support.files import contents
 
 pytestmark = [pytest.mark.proof, pytest.mark.timeout(1200)]
@@ -119,6 +123,31 @@ def test_a_run_that_starts_as_a_fork_is_whole_or_starts_over(before, faults):
             if fault.lines():
                 fault.check_exit(keeper.runs.instances[0].process.returncode, keeper.runs.instances[0].log())
             check_copy(source, keeper.runs.dir)
+
+
+def what_is_migrated(dir):
+    queries = "SELECT name FROM run", "SELECT * FROM timers", "SELECT name, state, value, cancelled FROM steps"
+    return outside.read_raw(Layout(dir).store, lambda db: [db.execute(query).fetchall() for query in queries])
+
+
+@each_mode
+def test_a_run_opens_after_a_fault_at_any_point_of_its_migration(faults, tmp_path):
+    state, app = tmp_path / "state", ("--app", f"{HERE / 'situations.py'}:app")
+    stored = restore("0.1.0/ask-won", state / "run")
+    entries, rows = Journal(stored).entries, what_is_migrated(stored)
+    for fault in faults(state):
+        with contextlib.closing(Runs(fault.root)) as runs:
+            first = runs.spawn(*app, env=fault.env)
+            until(lambda: first.process.poll() is not None or " serving  " in first.log())  # noqa: B023
+            code = first.stop()
+            if fault.lines():
+                fault.check_exit(code, first.log())
+            assert what_is_migrated(runs.dir) == rows, "half migrated"
+            door = runs.start(*app)
+            door.post("/answer", id=door.until_ask()["id"], answer="go")
+            assert door.turn("r", "ask wins")["answer"]["text"] == "pay ask go ship"
+            assert (runs.dir / "work/calls.txt").read_text() == "ship\n"
+            assert Journal(runs.dir).entries[: len(entries)] == entries
 
 
 def test_of_processes_that_race_for_a_run_one_wins(runs, count):

@@ -4,6 +4,7 @@ Run `python -m tests.proof.stored.make` once for each new store format. It never
 """
 
 import sqlite3
+import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -11,6 +12,8 @@ from pathlib import Path
 from pidd_serve.run.layout import Layout
 from pidd_serve.store.schema import FORMAT
 from tests.support import Runs
+from tests.support.files import sql
+from tests.support.tools import ROOT
 
 HERE = Path(__file__).parent
 APP = "--app", f"{HERE / 'app.py'}:app"
@@ -40,7 +43,19 @@ def dump(store):
     with closing(sqlite3.connect(store)) as db:
         for name in ("application_id", "user_version", "journal_mode"):
             yield f"PRAGMA {name} = {db.execute(f'PRAGMA {name}').fetchone()[0]};"
-        yield from db.iterdump()
+        for line in db.iterdump():  # Tracebacks name the checkout and the interpreter.
+            yield line.replace(f"{ROOT}/", "").replace(f"{sys.base_prefix}/", "")
+        # A dump numbers the rows afresh, and a turn's notes refer to its steps by these numbers.
+        for new, (old,) in reversed([*enumerate(db.execute("SELECT rowid FROM steps ORDER BY rowid"), 1)]):
+            if new != old:
+                yield f"UPDATE steps SET rowid = {old} WHERE rowid = {new};"
+
+
+def restore(name, dir):
+    """Put a stored run, such as `format-1` or `0.1.0/asking`, in a directory."""
+    (dir / "store").mkdir(parents=True)
+    sql(dir, "PRAGMA synchronous = OFF;" + (HERE / f"{name}.sql").read_text())
+    return dir
 
 
 if __name__ == "__main__":
