@@ -12,9 +12,9 @@ from pidd_serve.cli.flags import Flag, add_flags, settings
 from pidd_serve.cli.terminal_ui.connect import reworded
 from pidd_serve.client.transport import Transport
 from pidd_serve.errors import DeployFailedError, UnauthorizedError, UsageError
-from pidd_serve.host.root import Root
 from pidd_serve.protocol.codec import decode
 from pidd_serve.protocol.wire import Json
+from pidd_serve.run.root import Root
 from pidd_serve.run.token import find_token_file
 from pidd_serve.util.terminal import printable
 

@@ -20,11 +20,11 @@ from pidd_serve.errors import PiddError
 from pidd_serve.host.host import Host, HostSettings
 from pidd_serve.host.launch import LaunchCommand
 from pidd_serve.host.options import host_options
-from pidd_serve.host.root import Root
 from pidd_serve.options import Options
 from pidd_serve.process.listen import Inheritance
 from pidd_serve.process.serve import refuse_waiting
 from pidd_serve.process.signals import kill_after_s
+from pidd_serve.run.root import Root
 from pidd_serve.util import logs, system
 
 EXAMPLES: Final = """\

@@ -13,8 +13,8 @@ from pidd_serve.cli.harness import HARNESS_FLAGS, app_from
 from pidd_serve.door.app import App
 from pidd_serve.harnesses.sandbox.startup import check_sandbox
 from pidd_serve.host.options import host_options
-from pidd_serve.host.root import Root
 from pidd_serve.process.hosted.template import Template
+from pidd_serve.run.root import Root
 from pidd_serve.util import logs
 
 

@@ -14,11 +14,11 @@ from typing import Final
 from pidd_serve.errors import GoneError, NotFoundError, UnavailableError
 from pidd_serve.host.index import Index
 from pidd_serve.host.names import NameLog
-from pidd_serve.host.root import Root, is_name
 from pidd_serve.host.survey import Survey, store_stamp, survey
 from pidd_serve.limits import KIB
 from pidd_serve.run import creation
-from pidd_serve.util import clock, system
+from pidd_serve.run.root import Root, is_name
+from pidd_serve.util import clock, logs, system
 
 # Many stores are read in batches this large, so that the read of a run that has just parked is not kept waiting.
 _BATCH: Final = 32
@@ -158,9 +158,15 @@ class Catalog:
             self.index.save(surveys, unmark)
         self._on_saved()
 
-    async def refresh(self, names: Iterable[str], *, live: bool = False) -> None:
-        for batch in _batches(names):
-            self.save(await self.read(batch, live=live))
+    async def refresh(self, names: Iterable[str], *, live: bool = False) -> bool:
+        """Returns whether all was saved. On a full disk an older list is of more use than none."""
+        try:
+            for batch in _batches(names):
+                self.save(await self.read(batch, live=live))
+        except UnavailableError as error:
+            logs.warning("index not updated", cause=error.message)
+            return False
+        return True
 
     async def settle(self, names: Iterable[str]) -> None:
         """Survey marked runs that no process holds, and clear their marks."""
@@ -181,8 +187,8 @@ class Catalog:
         stamps = self.index.stamps()
         strangers = [name for name in present - stamps.keys() if is_name(name) and name not in self._attended]
         await self.adopt(name for name in strangers if self.index.standing(name) != "deleted")
-        await self.refresh([name for name, stamp in stamps.items() if bool(stamp) != (name in present)])
-        self._listed_at = changed_at
+        if await self.refresh([name for name, stamp in stamps.items() if bool(stamp) != (name in present)]):
+            self._listed_at = changed_at
 
     async def adopt(self, names: Iterable[str]) -> None:
         """Make runs known, if they have a store."""

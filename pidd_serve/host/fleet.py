@@ -14,12 +14,12 @@ from pidd_serve.host.code import Code
 from pidd_serve.host.fork_launch import ForkLaunch, Request
 from pidd_serve.host.hosted_run import HostedRun, Shared
 from pidd_serve.host.room import Room
-from pidd_serve.host.root import Root
 from pidd_serve.host.supervisor import clear_up
 from pidd_serve.host.survey import is_held, store_stamp
 from pidd_serve.host.totals import Totals
 from pidd_serve.options import Options
 from pidd_serve.run.fork import fork_run
+from pidd_serve.run.root import Root
 from pidd_serve.util import clock, logs
 from pidd_serve.util.tasks import Tasks, resolve
 from pidd_serve.util.timers import Timers

@@ -17,7 +17,6 @@ from pidd_serve.host.front.routes import HostRoutes
 from pidd_serve.host.launch import LaunchCommand
 from pidd_serve.host.listing import Listing
 from pidd_serve.host.room import default_size
-from pidd_serve.host.root import Root
 from pidd_serve.http.guard import Guard
 from pidd_serve.options import Options
 from pidd_serve.process.listen import Address, Listener
@@ -25,6 +24,7 @@ from pidd_serve.process.serve import point_to_token
 from pidd_serve.process.server import Server
 from pidd_serve.protocol.curl import curl_command
 from pidd_serve.run.layout import Layout
+from pidd_serve.run.root import Root
 from pidd_serve.util import logs
 from pidd_serve.util.tasks import resolve
 

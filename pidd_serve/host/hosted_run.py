@@ -50,7 +50,7 @@ class HostedRun(Supervisor[ForkLaunch]):
         self.life: asyncio.Task[None] | None = None  # The supervising, while there is any to do.
         self.mirror = Mirror(self._layout)
         self._seat = Seat(self._changes)
-        self._callers = 0  # Requests that wait for an instance.
+        self._callers: set[object] = set()  # Requests that wait for an instance.
         self._due = self._paused = self._unsettled = False
         self._known = False  # Its name is in the log. Looked up anew for each instance.
         self._deletions = 0
@@ -114,6 +114,7 @@ class HostedRun(Supervisor[ForkLaunch]):
             await clear_up(self._layout)
             await self._catalog.remove(self.name)
             self._deletions += 1
+            self._callers.clear()  # They are for the run that has gone, and must not bring it back.
             self._due = self._known = False
             self.mirror.end("released")
 
@@ -128,14 +129,14 @@ class HostedRun(Supervisor[ForkLaunch]):
                 return self.live
             return self.last if self.last is not before else None
 
-        self._callers += calls
         try:
             if calls:
+                self._callers.add(found)
                 self._supervise()
             left_s = deadline - time.monotonic()
             await self._changes.until(lambda: found() or self._stopping or self._deletions != deletions, left_s)
         finally:
-            self._callers -= calls
+            self._callers.discard(found)
             if calls and not self._callers:
                 self._changes.notify()
         if self._deletions != deletions:

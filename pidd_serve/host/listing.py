@@ -33,12 +33,12 @@ class Listing:
             changed = {run.name: launch for run, launch in self._fleet.instances() if launch.opened and launch.changed}
             for launch in changed.values():
                 launch.watch()
+            saved = False
             try:
-                await self._catalog.refresh(changed, live=True)
-            except BaseException:
+                saved = await self._catalog.refresh(changed, live=True)
+            finally:
                 for launch in changed.values():
-                    launch.changed = True
-                raise
+                    launch.changed |= not saved
             await self._catalog.until_read()
 
     async def runs(self, state: str | None, after: str, limit: int) -> Json:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pidd_serve.host.group_sync import GroupSync
-from pidd_serve.host.root import is_name
+from pidd_serve.run.root import is_name
 from pidd_serve.util import system
 
 

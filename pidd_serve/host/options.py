@@ -6,8 +6,8 @@ import os
 from typing import Any, Final
 
 from pidd_serve.errors import UsageError
-from pidd_serve.host.root import Root
 from pidd_serve.options import Options
+from pidd_serve.run.root import Root
 
 # Waking is cheap under a host, so runs park soon.
 _PARK_S: Final = 5.0

@@ -14,6 +14,7 @@ from pidd_serve.harnesses.sandbox.paths import entries, is_within, is_within_any
 from pidd_serve.harnesses.sandbox.programs import ProgramNeeds
 from pidd_serve.options import Options
 from pidd_serve.run.layout import Layout
+from pidd_serve.run.root import Root
 
 # Not /opt, /srv, /var or /usr/src, where people keep their applications and those keep their keys.
 _SOFTWARE: Final = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share", "games")
@@ -43,6 +44,7 @@ class Places:
         allowed = (real_path(os.fspath(path), given) for path in options.allow_write)
         self.writable = [*self._own, *filter(None, allowed)]
         self._tokens = [os.path.realpath(path) for path in (layout.token, options.token_file) if path]
+        self._host = Root.of_run(layout.dir)
         self._store = os.path.realpath(layout.store.parent)
 
     def check(self) -> None:
@@ -111,7 +113,9 @@ class Places:
         """What no rule may cover, whoever asks for it."""
         credentials = filter(None, map(os.environ.get, ("CREDENTIALS_DIRECTORY", "TOKEN_SOURCE")))
         closed = {self._run, self._store, *self._tokens, *map(os.path.realpath, credentials)}
-        if is_within_any(beside := os.path.dirname(self._run), readable):
+        if self._host:
+            closed.update(map(os.path.realpath, self._host.contents()))
+        elif is_within_any(beside := os.path.dirname(self._run), readable):
             for run in (Layout(entry.path) for entry in entries(beside) if _is_run(entry.path)):
                 closed |= {str(run.dir), os.path.realpath(run.token_link)}
         return closed

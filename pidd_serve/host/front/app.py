@@ -30,14 +30,15 @@ class FrontApp:
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         call = Call(self._capacity, scope, receive, send)
         # The path as it was sent, since a bad name may hold an escaped slash.
-        parts = scope["raw_path"].decode("latin-1").split("/", 3)
+        path = scope["raw_path"].decode("latin-1")
+        parts = path.split("/", 3)
         try:
             if check_origin(call, self._guard, _METHODS):
                 await call.reply({})
             elif len(parts) == 4 and parts[1] == "runs":
                 await self._relay.serve(call, unquote(parts[2]), "/" + unquote(parts[3]))
             else:
-                await self._serve_own(call, receive, send)
+                await self._serve_own(call, path, receive, send)
         except HungUp:
             pass
         except PiddError as error:
@@ -51,9 +52,9 @@ class FrontApp:
         finally:
             call.close()
 
-    async def _serve_own(self, call: Call, receive: Receive, send: Send) -> None:
+    async def _serve_own(self, call: Call, path: str, receive: Receive, send: Send) -> None:
         try:
-            await self._router({**call.scope, "app": self, CALL: call}, receive, send)
+            await self._router({**call.scope, "path": path, "app": self, CALL: call}, receive, send)
         except HTTPException as refusal:
             self._guard.verify(call.headers.get(b"authorization"))
             if allowed := (refusal.headers or {}).get("Allow"):

@@ -10,13 +10,13 @@ from pidd_serve.access.view import view_of
 from pidd_serve.host.fleet import Fleet
 from pidd_serve.host.fork_launch import Request
 from pidd_serve.host.hosted_run import HostedRun
-from pidd_serve.host.root import checked_name
 from pidd_serve.http import console, streams
 from pidd_serve.http.agui import inputs
 from pidd_serve.http.call import Call
 from pidd_serve.http.guard import Guard
 from pidd_serve.http.routes import ROUTES, checked_route, unless_expired
 from pidd_serve.protocol import wire
+from pidd_serve.run.root import checked_name
 
 # The routes that create a run, each with a check of its body that says whether this request does.
 _CREATES: Final[Mapping[str, Callable[[bytes], object]]] = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Final, TypeAlias, TypeVar
+from urllib.parse import unquote
 
 from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse
@@ -17,11 +18,11 @@ from pidd_serve.host.deploys import Deploys
 from pidd_serve.host.fleet import Fleet
 from pidd_serve.host.front import metrics
 from pidd_serve.host.listing import Listing
-from pidd_serve.host.root import checked_name
 from pidd_serve.http.call import Call, Message, Receive, Send
 from pidd_serve.http.guard import Guard
 from pidd_serve.limits import DEFAULT_PAGE_RUNS, MAX_PAGE_RUNS
 from pidd_serve.protocol import wire
+from pidd_serve.run.root import checked_name
 from pidd_serve.run.summary import RUN_STATES
 from pidd_serve.util.tasks import caught
 
@@ -46,7 +47,7 @@ class _Endpoint:
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["method"] not in self._handlers:
             raise HTTPException(405, headers={"Allow": ", ".join(self._handlers)})
-        await self._handlers[scope["method"]](scope[CALL], **scope["path_params"])
+        await self._handlers[scope["method"]](scope[CALL], *map(unquote, scope["path_params"].values()))
 
 
 class HostRoutes:
@@ -61,7 +62,7 @@ class HostRoutes:
             Route("/asks", _Endpoint(GET=self._asks)),
             Route("/deploy", _Endpoint(POST=self._deploy)),
             Route("/runs", _Endpoint(GET=self._runs)),
-            Route("/runs/{name:path}", _Endpoint(GET=self._run, PUT=self._put, DELETE=self._delete)),
+            Route("/runs/{name}", _Endpoint(GET=self._run, PUT=self._put, DELETE=self._delete)),
         ]
 
     async def _page(self, call: Call) -> None:

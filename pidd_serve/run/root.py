@@ -38,6 +38,17 @@ class Root:
         self.address = self.dir / "address"  # Where the host last listened.
         self.lock = self.dir / "host.lock"
 
+    @classmethod
+    def of_run(cls, dir: StrPath) -> Root | None:
+        """The host's directory that a run is in, if it is in one."""
+        root = cls(Layout(dir).dir.parent.parent)
+        return root if Layout(dir).dir.parent == root.runs and root.lock.exists() else None
+
+    def contents(self) -> list[Path]:
+        """All that the host keeps here."""
+        index = [Path(f"{self.index}{suffix}") for suffix in ("", "-wal", "-shm")]
+        return [self.runs, self.trash, self.names, *index, self.token, self.address, self.lock]
+
     def run(self, name: str) -> Layout:
         return Layout(self.runs / name)
 

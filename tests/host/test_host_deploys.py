@@ -1,0 +1,149 @@
+"""A host's template: what its forks share, and deploys."""
+
+import itertools
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.host.hosts import DESK, NO_PARKS, QUICK_PARKS, Host, refusal
+from tests.support.instances import cli
+from tests.support.waiting import is_alive, until
+
+V2 = DESK.replace('"v1"', '"v2"')
+
+
+def answer(host, name):
+    return host.run(name).turn(os.urandom(4).hex())["answer"]["text"]
+
+
+def test_a_deploy_moves_every_run_over_and_no_client_sees_an_error(runs):
+    host = Host(runs.app(DESK), *NO_PARKS)
+    names, stop = [f"run{number}" for number in range(6)], threading.Event()
+    for name in names:
+        host.run(name).turn("first")
+    stream = host.run(names[0]).events(after=0)
+    old = host.processes()
+
+    def keep_asking(name):
+        numbers = itertools.takewhile(lambda _: not stop.wait(0.02), itertools.count())
+        return [host.run(name).turn(f"r{number}")["answer"]["text"] for number in numbers]
+
+    with ThreadPoolExecutor(7) as pool:
+        waiting = pool.submit(host.run("asks").turn, "r1", "ask")
+        (ask,) = until(lambda: host.get("/asks")["asks"])
+        clients = [pool.submit(keep_asking, name) for name in names]
+        runs.app(V2)
+        try:
+            deployed = cli("deploy", host.root)
+            assert [answer(host, name) for name in names] == ["v2: hello"] * 6
+        finally:
+            stop.set()
+            host.run("asks").post("/answer", id=ask["id"], answer="yes")
+        assert deployed.returncode == 0 and "drained=7" in deployed.stdout, deployed
+        assert all(client.result() == sorted(client.result()) for client in clients)
+        assert waiting.result()["answer"]["text"] == "yes"
+    until(lambda: not any(map(is_alive, old)), "the old code has gone")
+    host.process.stop()
+    assert stream.until_end() == "parking" and stream.entries() == host.entries(names[0])
+
+
+def test_a_deploy_that_would_do_harm_changes_nothing(runs):
+    host = Host(runs.app(DESK), *QUICK_PARKS)
+    host.run("asks").submit("r1", "ask")
+    until(lambda: host.get("/asks")["asks"])
+
+    runs.app(V2 + "raise RuntimeError('a typo')")
+    failed = cli("deploy", host.address, "--token-file", host.root / "token")
+    assert failed.returncode == 1 and "Traceback" in failed.stderr and "    raise RuntimeError" in failed.stderr
+    runs.app(V2 + "os.kill(os.getpid(), signal.SIGKILL)")
+    assert refusal(host.http.post("/deploy", json={"force": True})) == (422, "DEPLOY_FAILED")
+    runs.app(V2.replace('t.ask("go"', 't.ask("renamed"'))
+    reply = host.http.post("/deploy")
+    assert refusal(reply) == (422, "DEPLOY_FAILED") and "asks (r1)" in reply.json()["message"]
+    assert [(turn["run"], turn["requestId"]) for turn in reply.json()["held"]] == [("asks", "r1")]
+    assert answer(host, "new") == "v1: hello" and host.states()["asks"] == "asking"
+    assert host.http.get("/health").status_code == 200
+
+    assert host.http.post("/deploy", json={"force": True}).status_code == 200
+    assert answer(host, "new") == "v2: hello"
+    runs.app(DESK)
+    host.process.process.send_signal(signal.SIGHUP)
+    until(lambda: answer(host, "new") == "v1: hello")
+    assert host.metrics()['pidd_deploys_total{result="failed"}'] == 3
+
+
+def test_reload_follows_the_apps_files_and_health_follows_the_template(runs):
+    words = runs.root / "words.py"
+    words.write_text("VERSION = 'v1'")
+    runs.app(DESK.replace('VERSION = "v1"', "from words import VERSION"))
+    host = Host(runs, "--reload", env={"PYTHONDONTWRITEBYTECODE": ""})
+    saved = words.stat()
+    words.write_text("VERSION = 'v2'")
+    os.utime(words, ns=(saved.st_atime_ns, saved.st_mtime_ns + 1))  # Python's cached bytecode still looks current.
+    until(lambda: answer(host, "ada") == "v2: hello")
+
+    words.write_text("VERSION = (")
+    until(lambda: "deploy failed" in host.log())
+    assert answer(host, "bob") == "v2: hello"
+    os.kill(host.template_pid(), signal.SIGKILL)
+    until(lambda: host.http.get("/health").status_code == 503)
+    reply = host.run("new").submit("r1")
+    assert reply.status_code == 503 and "SyntaxError" in reply.text
+
+    words.write_text("VERSION = 'v3'")
+    until(lambda: host.http.get("/health").status_code == 200)
+    assert answer(host, "new") == "v3: hello"
+
+
+SHARING = """
+import atexit, logging, random, tempfile
+note("imported")
+logging.basicConfig(filename=HERE / "app.log")
+SEEN, UNSEEDED, SEEDED, SCRATCH = [], random.Random(), random.Random(42), tempfile.TemporaryDirectory()
+
+class Agent:
+    def warm(self):
+        note("warmed")
+
+    async def __call__(self, t):
+        SEEN.append(t.run.id)
+        atexit.register(note, "exited")
+        return f"{SEEN} {os.path.isdir(SCRATCH.name)} {SEEDED.random()}|{UNSEEDED.random()}|{random.random()}"
+
+app = App(hook=Turns(Agent(), replay=True))
+"""
+
+
+def test_the_app_is_imported_once_and_its_forks_share_nothing(runs):
+    host = Host(runs.app(SHARING), *QUICK_PARKS)
+    first = answer(host, "a").split("|")
+    runs.reached("exited")
+    second = answer(host, "b").split("|")
+    assert first[0] == "['a'] True 0.6394267984578837" == second[0].replace("b", "a")
+    assert first[1] != second[1] and first[2] != second[2]
+    assert runs.notes("imported") == runs.notes("warmed") == [""]
+
+
+@pytest.mark.parametrize(
+    ("left", "cause"),
+    [
+        ("import threading; threading.Thread(target=time.sleep, args=[300], name='poller').start()", "'poller'"),
+        ("import socket; pair = socket.socketpair()", "a connection"),
+        ("import sqlite3; db = sqlite3.connect(HERE / 'app.db'); db.execute('pragma user_version')", "app.db"),
+        ("import mmap; shared = mmap.mmap(-1, 8)", "shared memory"),
+        ("", None),
+    ],
+    ids=["thread", "socket", "database", "memory", "no-fork"],
+)
+def test_an_app_that_forks_would_spoil_is_imported_by_each_instance(runs, left, cause):
+    runs.app(f"{DESK}\nnote('imported', os.getpid())\n{left}")
+    host = Host(runs, *NO_PARKS, *([] if cause else ["--no-fork"]))
+    assert answer(host, "a") == answer(host, "b") == "v1: hello"
+    assert {str(host.pid_of(name)) for name in "ab"} <= set(runs.notes("imported"))
+    said = [line for line in host.log().splitlines() if "each instance imports the app" in line]
+    assert cause in said[0] if cause else not said
+    processes = host.processes()
+    assert host.process.stop() == 0 and not any(map(is_alive, processes))
