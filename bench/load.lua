@@ -1,5 +1,6 @@
 -- Submits for wrk. Arguments: "new", "wait" or "duplicate"; a prefix for ids; how many to send; and
--- for duplicates, how many ids (PREFIX-1, PREFIX-2, ...) the server already knows.
+-- for duplicates, how many ids (PREFIX-1, PREFIX-2, ...) the server already knows; for a host, how many runs
+-- (run0, run1, ...) to send to in rotation.
 -- It stops at a count, so that every contender ends with the same history, and prints the seconds taken.
 local ffi = require("ffi")
 ffi.cdef [[
@@ -13,12 +14,13 @@ local function now()
   return tonumber(moment.sec) + tonumber(moment.nsec) / 1e9
 end
 
-local mode, prefix, wanted, started
+local mode, prefix, wanted, started, runs
 local known = {}
 local sent, answered = 0, 0
 
 local function submit(id, wait)
-  return wrk.format("POST", "/submit", nil, '{"requestId":"' .. id .. '","content":"hello"' .. wait .. '}')
+  local run = runs and "/runs/run" .. sent % runs or ""
+  return wrk.format("POST", run .. "/submit", nil, '{"requestId":"' .. id .. '","content":"hello"' .. wait .. '}')
 end
 
 local function finish(line, code)
@@ -29,6 +31,7 @@ end
 
 function init(args)
   mode, prefix, wanted = args[1], args[2], tonumber(args[3])
+  runs = args[5] and tonumber(args[5])
   for n = 1, tonumber(args[4]) do known[n] = submit(prefix .. "-" .. n, "") end
 end
 
