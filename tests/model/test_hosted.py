@@ -69,6 +69,12 @@ def test_openrouter_hides_a_full_context_in_its_metadata_and_says_what_it_charge
     assert turn["reason"] == "context_overflow" and "maximum context length is 5000" in turn["message"]
 
 
+def test_a_limit_on_cost_is_not_passed_over_for_a_hosted_model_with_no_price(serve_hosted, provider, monkeypatch):
+    monkeypatch.setitem(hosted.HOSTED, "moonshotai", ("brand-new", *hosted.HOSTED["moonshotai"][1:]))
+    turn = serve_hosted("moonshotai", tools=["files"], max_cost=5).end("think " + call("ls"))
+    assert (turn["reason"], len(provider.requests)) == ("max_cost", 1) and "--token-budget" in turn["message"]
+
+
 def ids_in(request):
     return [id for message in request.messages for id, _, _ in message.calls]
 

@@ -1,11 +1,13 @@
 """What belongs to one instance, and what to the process."""
 
+import threading
+
 import pytest
 
 from pidd_serve import App, ModelAgent, Turns
 from tests.harnesses.support import answer, start
 from tests.model.conftest import Door
-from tests.model.given import CHAT, call
+from tests.model.given import CHAT, PROTOCOLS, call
 from tests.model.test_mcp import SMALL
 from tests.support.instances import Runs
 
@@ -37,6 +39,12 @@ def test_an_abort_does_not_wait_for_an_sdk_to_load(runs, provider):
     runs.open_gate("import")
     assert answer(door, "second", "again") == "got: again"
     assert runs.notes("import") == ["began"] and door.stop() == 0
+
+
+async def test_an_agent_can_be_warmed_while_an_event_loop_runs(provider):
+    threads = set(threading.enumerate())
+    ModelAgent(list(PROTOCOLS)).warm()
+    assert set(threading.enumerate()) <= threads and not provider.requests
 
 
 def test_closing_one_of_two_doors_that_share_an_agent_leaves_the_other_its_stream_and_its_server(runs, provider):

@@ -7,6 +7,7 @@ import pytest
 from pidd_serve import ModelAgent, UsageError
 from pidd_serve.harnesses.model.catalog import PROVIDERS, choices
 from pidd_serve.harnesses.model.from_flags import model_app
+from tests.harnesses.support import start
 from tests.model.given import ANTHROPIC, CHAT, KEY
 from tests.support import cli
 
@@ -53,6 +54,9 @@ LOCAL = {"model": [CHAT], "base_url": "http://127.0.0.1:1/v1"}
         ({**LOCAL, "tools": [lambda: 1]}, "made with def"),
         ({**LOCAL, "tools": [cli, cli]}, "Rename one"),
         ({**LOCAL, "max_steps": 0}, "above 0"),
+        ({**LOCAL, "max_cost": 0}, "max_cost must be a number above 0"),
+        ({**LOCAL, "max_cost": float("nan")}, "max_cost must be a number above 0"),
+        ({**LOCAL, "silence_timeout": "60"}, "silence_timeout must be a number above 0"),
         ({**LOCAL, "approve": False}, "'always' or 'never'"),
     ],
 )
@@ -98,7 +102,7 @@ def test_a_wake_that_calls_no_model_imports_no_sdk(runs, provider):
     assert runs.start().turn("old")["turn"]["state"] == "done"
     runs.instances[0].stop()
     flags = ("--model", CHAT, "--model", ANTHROPIC, "--tools", "files,bash,ask", "--mcp", "cat")
-    door = runs.start(*flags, "--listen", f"unix:{runs.root}/s", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    door = start(runs, *flags, env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert door.status()["harness"] == "model" and door.turn("old")["answer"]["text"] == "echo: hello"
     door.stop()
     imported = {line.rpartition("|")[2].strip() for line in door.log().splitlines()}

@@ -28,6 +28,10 @@ from pidd_serve.util import logs
 _Failures: TypeAlias = tuple[type[PiddError], ...]
 
 _MEMORY: Final = "model.view"
+_NO_ROOM: Final = (
+    "This input does not fit the model's context, even with all before it summarised. Send a shorter one, or use a "
+    "shorter system prompt or fewer tools."
+)
 _REFUSALS: Final[_Failures] = (ContentRefused, Overflow)
 # These are mostly the provider's own trouble. If they go on, a message may be the cause: some servers answer 500 to
 # an image, and 429 to a request that will always be too large.
@@ -75,11 +79,11 @@ class Conversation:
             except Overflow as overflow:
                 said = overflow.message
         # The summaries did not help, so what they replaced comes back, and the input goes instead.
+        if view.weights()[0] < MIN_TRANSCRIPT_CHARS:  # Unless it is too short to be the cause.
+            await self._store(view.memory)
+            return await self._send_less(Overflow(f"{_NO_ROOM} {said}"), _REFUSALS, keep=True)
         await self._store(view.memory._replace(left_out=[*view.memory.left_out, *view.input_ids]))
-        raise Overflow(
-            "This input does not fit the model's context, even with all before it summarised. Send a shorter one, or "
-            f"use a shorter system prompt or fewer tools. {said}"
-        )
+        raise Overflow(f"{_NO_ROOM} {said}")
 
     async def _summaries(self, view: View, too_much: _Failures) -> AsyncIterator[View]:
         """The first leaves the newest messages as they are, and the second leaves only the turn's inputs."""

@@ -31,7 +31,7 @@ def outgoing(prompt: Prompt, model: str, *, ids_may_repeat: bool) -> list[ai.Mod
     unanswered: list[ai.ToolCallPart] = []
     system = "\n\n".join(dict.fromkeys(filter(None, [prompt.system, *(tool.instructions for tool in prompt.tools)])))
     parts: list[ai.ModelRequestPart] = [ai.SystemPromptPart(well_formed(system))] if system else []
-    for message in map(well_formed, prompt.messages):
+    for message in prompt.messages:
         if message["role"] == "assistant":
             sent += [ai.ModelRequest(parts)] if parts else []
             response, own = _restored(message) or _response(message), message.get("model") == model
@@ -62,7 +62,7 @@ def _content(message: Json) -> str | list[str | ai.BinaryContent]:
     texts, pictures = [], []
     for block in message["content"]:
         if block["type"] == "text":
-            texts.append(block["text"])
+            texts.append(well_formed(block["text"]))
         elif image := images.decoded(block):
             # A user's text may point at the images around it, so their order is kept.
             pictures.append((len(texts), ai.BinaryContent(image[0], media_type=image[1])))
@@ -80,10 +80,14 @@ def _response(message: Json) -> ai.ModelResponse:
     parts: list[ai.ModelResponsePart] = []
     for block in message["content"]:
         if block["type"] == "text":
-            parts.append(ai.TextPart(block["text"]))
+            parts.append(ai.TextPart(well_formed(block["text"])))
         else:
-            parts.append(ai.ToolCallPart(block["name"], block["arguments"], block["id"]))
+            parts.append(ai.ToolCallPart(*_call(block)))
     return ai.ModelResponse(parts)
+
+
+def _call(block: Json) -> tuple[str, Json, str]:
+    return block["name"], well_formed(block["arguments"]), well_formed(block["id"])
 
 
 def _restored(message: Json) -> ai.ModelResponse | None:
@@ -91,14 +95,14 @@ def _restored(message: Json) -> ai.ModelResponse | None:
     if NATIVE not in message:
         return None
     try:
-        (response,) = ai.ModelMessagesTypeAdapter.validate_python([message[NATIVE]])
+        (response,) = ai.ModelMessagesTypeAdapter.validate_python([well_formed(message[NATIVE])])
     except ValidationError:  # Another release of the library wrote it. The blocks still say what was said.
         return None
     calls = [block for block in message["content"] if block["type"] == "toolCall"]
     if not isinstance(response, ai.ModelResponse) or len(response.tool_calls) != len(calls):
         return None
     for part, block in zip(response.tool_calls, calls, strict=True):
-        part.tool_name, part.args, part.tool_call_id = block["name"], block["arguments"], block["id"]
+        part.tool_name, part.args, part.tool_call_id = _call(block)
     response.parts = [part for part in response.parts if not isinstance(part, ai.TextPart) or part.content.strip()]
     return response
 

@@ -6,7 +6,6 @@ import functools
 import itertools
 import os
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from pidd_serve.errors import TransientError, UsageError
@@ -55,11 +54,10 @@ class Models:
         """Do the work that the process's first call of each model would, and leave nothing open or running."""
         from pidd_serve.harnesses.model.rehearsal import rehearse
 
-        with ThreadPoolExecutor(1) as thread:  # The caller may be running an event loop.
-            for choice, provider in self._unloaded().items():
-                provider.get_now()
-                if choice.takes_our_client:
-                    thread.submit(rehearse, functools.partial(self._load, choice)).result()
+        for choice, provider in self._unloaded().items():
+            provider.get_now()
+            if choice.takes_our_client:
+                rehearse(functools.partial(self._load, choice))
 
     def open(self, run: Run) -> None:
         self._providers.open(run)

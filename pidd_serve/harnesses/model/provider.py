@@ -15,10 +15,11 @@ from pydantic_ai.tools import ToolDefinition
 
 from pidd_serve.access.secrets import Secrets, url_passwords
 from pidd_serve.errors import PiddError, TransientError, TurnFailed, UsageError
-from pidd_serve.harnesses.model import convert, failures, sdk, usage
+from pidd_serve.harnesses.model import convert, failures, sdk
 from pidd_serve.harnesses.model.catalog import PROVIDERS, Choice
 from pidd_serve.harnesses.model.exchange import Prompt, Reply
 from pidd_serve.harnesses.model.shown import Audience, Shown
+from pidd_serve.harnesses.model.usage import Meter
 from pidd_serve.harnesses.surrogates import well_formed
 from pidd_serve.limits import MAX_VALUE_BYTES
 from pidd_serve.protocol.codec import too_large
@@ -41,6 +42,7 @@ class Provider:
             said = " ".join(Secrets(*self._own_secrets).mask(str(error)).split())
             known = f" The usual providers are {', '.join(sorted(PROVIDERS))}." if "Unknown" in said else ""
             raise UsageError(f"The model {choice.name} cannot be used. {said.rstrip('.')}.{known}") from None
+        self._meter = Meter(choice.model)
         self._ids_may_repeat = sdk.speaks_chat(self._model)
 
     async def call(self, t: Audience, prompt: Prompt, reply: Reply) -> None:
@@ -105,7 +107,7 @@ class Provider:
             finally:
                 response = stream.get()
                 convert.fill(reply, response, shown.secrets)
-                usage.measure(reply, prompt, response, self._choice.model)
+                self._meter.measure(reply, prompt, response)
         return response
 
 

@@ -6,7 +6,8 @@ import asyncio
 import contextlib
 import json
 from collections.abc import Callable
-from typing import Final
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Final, TypeVar
 
 import httpx2
 
@@ -17,6 +18,8 @@ from pidd_serve.harnesses.model.provider import Provider
 from pidd_serve.harnesses.model.repair import repaired, user_message
 from pidd_serve.harnesses.model.tools import ASK_USER
 from pidd_serve.protocol.wire import Json
+
+T = TypeVar("T")
 
 _CHUNK: Final = {"id": "1", "object": "chat.completion.chunk", "created": 1, "model": "m"}
 _CALL: Final = {"index": 0, "id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
@@ -58,6 +61,15 @@ _STREAMS: Final[dict[str, list[Json]]] = {
 }
 
 
+class _Inline(ThreadPoolExecutor):
+    """The kernel still lists a thread for a moment after it has been joined, so none is started."""
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+        future.set_result(fn(*args, **kwargs))
+        return future
+
+
 class _Nobody:
     def __init__(self) -> None:
         self.secrets = Secrets()
@@ -70,8 +82,22 @@ class _Nobody:
 
 
 def rehearse(make: Callable[[httpx2.AsyncBaseTransport], Provider]) -> None:
-    """Call it on a thread with no event loop. The one that it makes is closed, and its threads are joined."""
-    asyncio.run(_converse(make(httpx2.MockTransport(_answer))))
+    """It starts no thread, unless the caller's is running an event loop already."""
+    provider = make(httpx2.MockTransport(_answer))
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        _on_new_loop(provider)
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(_on_new_loop, provider).result()
+
+
+def _on_new_loop(provider: Provider) -> None:
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        loop.set_default_executor(_Inline())
+        loop.run_until_complete(_converse(provider))
+        loop.run_until_complete(loop.shutdown_asyncgens())
 
 
 async def _converse(provider: Provider) -> None:
