@@ -11,6 +11,7 @@ from pathlib import Path
 
 import httpx
 
+from bench import tool_round
 from bench.report import interleaved, ratio, row, summary, table
 from bench.servers import HANG_S, Server, scratch
 from pidd_serve import fork_run
@@ -106,6 +107,7 @@ def run(rounds):
     for turns, times in samples.items():
         slower = ratio(times, samples[HISTORIES[0]])
         row(f"from a wake to the first request, after {turns:,} turns", f"{summary(times)} ({slower:.2f}x)")
+    tool_round.run(rounds)
 
 
 if __name__ == "__main__":

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Final, TypeVar, cast
 
 from pidd_serve.errors import BadValueError, UsageError
 from pidd_serve.options import is_seconds
-from pidd_serve.protocol.codec import decode, encode_value
+from pidd_serve.protocol.codec import decode, encode, encode_value
 from pidd_serve.protocol.wire import RUN_STATUSES, Json, encode_message
 from pidd_serve.run.partial_answer import author
 from pidd_serve.run.state import OpenRun
@@ -94,6 +94,19 @@ class Run:
     async def recall(self, key: str) -> Any:
         """The value last remembered under a key, or None."""
         return await self._use(self._store.view, lambda reads: reads.note(str(key)))
+
+    async def count(self, amounts: Mapping[str, float]) -> None:
+        """Add each amount to the number remembered under its key, or to 0. Tasks may do so side by side."""
+        if not all(type(amount) in (int, float) and abs(amount) < 2**63 for amount in amounts.values()):
+            raise BadValueError(f"Each amount must be a number, not {amounts!r}.")
+        added = {str(key): amount for key, amount in amounts.items()}
+
+        def add(tx: Tx) -> None:
+            for key, amount in added.items():
+                before = tx.note(key)
+                tx.save_note(key, encode(amount + (before if type(before) in (int, float) else 0)))
+
+        await self._use(self._store.commit, add)
 
     async def set_status(self, status: str, detail: Any = None) -> None:
         """`paused`, `done` and `failed` stay, across parks and restarts, until the app sets another status."""

@@ -5,7 +5,8 @@ import logging
 
 import pytest
 
-from pidd_serve import ModelAgent, Turn
+from pidd_serve import App, ModelAgent, Turn, Turns, create_asgi_app
+from pidd_serve.errors import BadValueError
 from tests.harnesses.support import ending, start
 from tests.model.given import CHAT, call
 from tests.support import cli
@@ -70,6 +71,20 @@ def test_a_sub_agent_with_no_limit_of_its_own_stops_at_its_parents(serve, provid
     provider.scripts = [call("research"), *[call("ls")] * 20]
     turn = serve(SONNET, tools=[research], max_cost=2.5 * PRICE).end("work")
     assert (turn["reason"], len(provider.requests)) == ("max_cost", 3)
+
+
+async def test_amounts_that_are_counted_side_by_side_all_arrive(runs):
+    async def seed(run):
+        await asyncio.gather(*(run.count({"calls": 1, "cost": 0.5}) for _ in range(10)))
+        with pytest.raises(BadValueError, match="must be a number"):
+            await run.count({"calls": 1, "cost": float("nan")})
+        totals.extend([await run.recall("calls"), await run.recall("cost")])
+
+    totals = []
+    async with create_asgi_app(
+        runs.dir, App(Turns(ModelAgent(CHAT, base_url="http://127.0.0.1:1"), replay=True), seed=seed)
+    ):
+        assert totals == [10, 5]
 
 
 def test_a_server_of_ones_own_with_no_price_counts_as_free_and_the_log_says_so(serve, caplog):

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import contextvars
 import math
 from collections.abc import Iterator
-from typing import Any, Final
-from weakref import WeakKeyDictionary
+from typing import Final
 
 from pidd_serve.errors import TurnFailed
 from pidd_serve.harnesses.model.catalog import Choice
@@ -22,8 +20,6 @@ _TOKENS_USED: Final = "model.tokens"
 
 # The lowest `max_cost` of the agents that the current task works for, so that a sub-agent heeds its parent's.
 _max_cost_above: Final = contextvars.ContextVar("max_cost_above", default=math.inf)
-# Agents that know nothing of each other add to the same totals, side by side. A lock goes when its run does.
-_adding: Final[WeakKeyDictionary[Run, asyncio.Lock]] = WeakKeyDictionary()
 
 
 class Budget:
@@ -71,13 +67,9 @@ class Budget:
         if reply.usage and reply.cost is None and self._limit() != math.inf and choice not in self._unpriced:
             self._unpriced.add(choice)
             logs.warning("the model's price is not known, so --max-cost does not count it", model=choice.name)
-        async with _adding.setdefault(run, asyncio.Lock()):
-            changes: dict[str, Any] = {_TOKENS_USED: (await run.recall(_TOKENS_USED) or 0) + reply.tokens}
-            if choice.name not in (used := await run.recall(_MODELS_USED) or []):
-                changes[_MODELS_USED] = [*used, choice.name]
-            if reply.cost:
-                changes[_spent_key(t)] = (await run.recall(_spent_key(t)) or 0) + reply.cost
-            await asyncio.gather(*(run.remember(key, value) for key, value in changes.items()))
+        await run.count({_TOKENS_USED: reply.tokens, **({_spent_key(t): reply.cost} if reply.cost else {})})
+        if choice.name not in (used := await run.recall(_MODELS_USED) or []):
+            await run.remember(_MODELS_USED, [*used, choice.name])
 
     def _limit(self) -> float:
         return min(self._max_cost, _max_cost_above.get())
