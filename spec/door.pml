@@ -9,20 +9,21 @@
 #define RESTARTS 2 /* The budgets of the two lanes. */
 #define FAILURES 1
 #ifndef FAULTS
-#define FAULTS 3 /* Crashes, power cuts, failed commits, drains, lost claims and transient failures, in all. */
+#define FAULTS 3 /* Crashes, power cuts, failed commits, drains, changes of code, lost claims and transient failures, in all. */
 #endif
 
 mtype = { admitted, accepted, rejected, failed, unknown }; /* A request's status; 0 is no record. */
 mtype = { queued, running, waiting, done, aborted, held }; /* A turn's state, with `failed`. */
 mtype = { due, called, overdue };                          /* How far a process is with a dispatch. */
 mtype = { entered, intended, acted, finished };            /* How far it is with a pass. */
+mtype = { original, edited, dropped };                     /* The effect's arguments in some code, if it has the effect. */
 
 typedef Store {
     byte generation;
     mtype status;
     byte admissions;
     mtype turn[TURNS];
-    bool intent[TURNS];
+    mtype intent[TURNS]; /* The digest of the effect's arguments; 0 is no intent. */
     bool result[TURNS];
     byte passes[TURNS];
     byte restarts[TURNS];
@@ -37,16 +38,18 @@ byte faults = FAULTS;
 byte submits = 3; /* How often the plain request is sent. */
 bool clients;     /* There are clients about. */
 bool plain;       /* The run has a plain hook, and not Turns. */
+mtype deployed = original;
 
 /* What the world has seen, which no crash takes back. */
 bool seen_record;
 mtype seen_turn[TURNS];
 byte dispatches, refusals;
 byte starts[TURNS], transients[TURNS];
+mtype started_with[TURNS];
 
 /* The rules. A search names the one that it breaks. */
 hidden byte admitted_first, dispatched_once, intent_first, effect_once, never_erased, one_writer;
-hidden byte one_continuation, separate_budgets, one_at_a_time, an_end_stands, i;
+hidden byte one_continuation, separate_budgets, one_at_a_time, an_end_stands, same_replay, i;
 #define CHECK(rule, condition) rule = (condition); assert(rule)
 
 #define ENDED(state) (state == done || state == aborted || state == held || state == failed)
@@ -67,6 +70,12 @@ hidden byte one_continuation, separate_budgets, one_at_a_time, an_end_stands, i;
 #define LIVE true
 #else
 #define LIVE (log.turn[t] == running)
+#endif
+/* Whether a replay brings the arguments that the stored effect was started with. */
+#ifdef SKIP_THE_DIGEST
+#define FITS true
+#else
+#define FITS (log.intent[t] == code)
 #endif
 
 inline copy(from, to) {
@@ -163,19 +172,36 @@ inline dispatch() {
 }
 
 inline act() {
-    starts[t]++;
+    starts[t]++; started_with[t] = code;
     CHECK(intent_first, disk.intent[t]);
     CHECK(effect_once, starts[t] == 1);
     pass = acted
 }
 
+inline hold() {
+    log.turn[t] = held; pass = 0
+}
+
+/* The code that answers agrees with what the world has seen of the turn. */
+inline answer() {
+    CHECK(same_replay, !starts[t] || started_with[t] == code);
+    log.turn[t] = done; pass = 0
+}
+
 active [2] proctype Instance() {
     byte mine, t;
-    mtype call, pass;
+    mtype call, pass, code;
 
 end_down:
     /* The host starts an instance for a client or for stored work. */
-    atomic { !claim && (clients || NEEDS_WAKE) -> claim = _pid + 1 }
+    atomic {
+        !claim && (clients || NEEDS_WAKE) -> claim = _pid + 1;
+        if
+        :: faults && log.turn[0] && deployed == original -> faults--; if :: deployed = edited :: deployed = dropped fi
+        :: skip
+        fi;
+        code = deployed
+    }
     atomic { !writing -> writing = true; log.generation++; mine = log.generation; recover() }
     land();
 
@@ -226,11 +252,12 @@ end_serving:
         pass == entered && !writing -> begin();
         if
         :: !LIVE -> pass = 0
-        :: LIVE && log.result[t] -> pass = finished
+        :: LIVE && code == dropped -> pass = finished
+        :: LIVE && code != dropped && log.result[t] -> if :: FITS -> pass = finished :: else -> hold() fi
 #ifndef REPLAY_A_CUT_EFFECT
-        :: LIVE && log.intent[t] && !log.result[t] -> log.turn[t] = held; pass = 0
+        :: LIVE && code != dropped && log.intent[t] && !log.result[t] -> hold()
 #endif
-        :: else -> log.intent[t] = true; pass = intended
+        :: else -> log.intent[t] = code; pass = intended
 #ifdef ACT_BEFORE_INTENT
             ; act()
 #endif
@@ -238,7 +265,16 @@ end_serving:
         }; land()
     :: atomic { pass == intended -> act() }
     :: atomic { pass == acted && !writing -> begin(); log.result[t] = true; pass = finished }; land()
-    :: atomic { pass == finished && !writing -> begin(); if :: LIVE -> log.turn[t] = done :: else fi; pass = 0 }; land()
+    :: atomic {
+        pass == finished && !writing -> begin();
+        if
+        :: !LIVE -> pass = 0
+#ifndef ANSWER_PAST_AN_EFFECT
+        :: LIVE && code == dropped && log.intent[t] -> hold()
+#endif
+        :: else -> answer()
+        fi
+        }; land()
     :: atomic {
         faults && (pass == entered || pass == finished) && !writing -> faults--; begin(); transients[t]++;
         if :: LIVE -> fail_for_now() :: else fi; pass = 0
@@ -263,7 +299,7 @@ end_serving:
 
 exit:
     atomic {
-        mine = 0; t = 0; call = 0; pass = 0;
+        mine = 0; t = 0; call = 0; pass = 0; code = 0;
         if :: claim == _pid + 1 -> claim = 0 :: else fi
     }
     goto end_down

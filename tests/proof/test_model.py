@@ -24,6 +24,8 @@ BUGS = {
     "DEPLOY_IS_A_FAILURE": "separate_budgets",
     "SKIP_THE_QUEUE": "one_at_a_time",
     "LATE_RESULT_WINS": "an_end_stands",
+    "SKIP_THE_DIGEST": "same_replay",
+    "ANSWER_PAST_AN_EFFECT": "same_replay",
     "NO_RECOVERY": ENDLESS,
     "NO_WAKE_FOR_A_WAIT": ENDLESS,
 }
