@@ -11,8 +11,8 @@ from pidd_serve.access.secrets import Secrets
 from pidd_serve.cli.flags import INSTANCE_FLAGS, add_flags, options_from, settings
 from pidd_serve.cli.harness import HARNESS_FLAGS, app_from
 from pidd_serve.door.app import App
-from pidd_serve.harnesses.sandbox.startup import check_sandbox
 from pidd_serve.host.options import host_options
+from pidd_serve.http.access import check_sandbox
 from pidd_serve.process.hosted.template import Template
 from pidd_serve.run.root import Root
 from pidd_serve.util import logs

@@ -21,8 +21,8 @@ from pathlib import Path
 from typing import Final, Self, TypeVar
 
 from pidd_serve.access.secrets import Secrets
+from pidd_serve.door.child_kinds import ChildKind
 from pidd_serve.errors import TurnFailed, UsageError
-from pidd_serve.harnesses.sandbox.kinds import ChildKind
 from pidd_serve.harnesses.sandbox.sandbox import Sandbox
 from pidd_serve.limits import CHUNK_BYTES, MAX_VALUE_BYTES
 from pidd_serve.protocol.codec import too_large

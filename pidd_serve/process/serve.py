@@ -12,8 +12,7 @@ from pidd_serve.door.app import App
 from pidd_serve.door.instance import Instance
 from pidd_serve.door.spec import RunSpec
 from pidd_serve.errors import PiddError, UsageError
-from pidd_serve.harnesses.sandbox.startup import check_sandbox
-from pidd_serve.http.access import guard_commands
+from pidd_serve.http.access import check_sandbox, guard_commands
 from pidd_serve.http.app import DoorApp
 from pidd_serve.http.guard import Guard
 from pidd_serve.options import Options, StrPath, checked_options, park_seconds

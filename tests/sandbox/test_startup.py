@@ -8,7 +8,7 @@ import pytest
 from pidd_serve import UsageError
 from pidd_serve.harnesses.exec import exec_app
 from pidd_serve.harnesses.sandbox import attributes, landlock, seccomp
-from pidd_serve.harnesses.sandbox.startup import check_sandbox
+from pidd_serve.http.access import check_sandbox
 from pidd_serve.options import checked_options
 from tests.harnesses.support import start
 from tests.sandbox import probes

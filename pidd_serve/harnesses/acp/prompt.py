@@ -7,13 +7,13 @@ from typing import Final
 
 import acp
 
+from pidd_serve.door.child_kinds import confined_kinds
 from pidd_serve.errors import TurnFailed
 from pidd_serve.harnesses.acp.connection import Inbox, Permission, PromptResponse
 from pidd_serve.harnesses.acp.failures import CodexFailure
 from pidd_serve.harnesses.acp.session import AgentSession
 from pidd_serve.harnesses.acp.transcript import Transcript
 from pidd_serve.harnesses.child import unless_stopped
-from pidd_serve.harnesses.sandbox.kinds import confined_kinds
 from pidd_serve.harnesses.surrogates import well_formed
 from pidd_serve.protocol.wire import Content, Json, base64_of, blocks_of
 from pidd_serve.turns.turn import Turn

@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Final, NamedTuple, TypeVar
 
+from pidd_serve.door.child_kinds import ChildKind, confined_kinds
 from pidd_serve.harnesses.sandbox import landlock, programs
 from pidd_serve.harnesses.sandbox.home import link_allowed
 from pidd_serve.harnesses.sandbox.kernel import Kernel, without_new_privileges
-from pidd_serve.harnesses.sandbox.kinds import ChildKind, confined_kinds
 from pidd_serve.harnesses.sandbox.paths import is_within, is_within_any
 from pidd_serve.harnesses.sandbox.places import Places
 from pidd_serve.options import Options
