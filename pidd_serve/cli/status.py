@@ -71,7 +71,9 @@ def _states(given: list[str] | None) -> Collection[str]:
 
 def _read(dir: str) -> Json:
     layout = Layout(dir)
-    record = read_store(layout, lambda reads: {**record_of(layout, reads), **summary(reads)})
+    record = read_store(
+        layout, lambda reads: {**record_of(layout, reads), **summary(reads), "heldCount": reads.held_count()}
+    )
     if record is None:
         raise no_run(dir)
     return record
@@ -89,7 +91,8 @@ def _row(record: Json) -> tuple[str, ...]:
         str(record.get("generation", "-")),
         process,
         record["state"],
-        *(str(len(record[name])) if name in record else "-" for name in ("asks", "held")),
+        str(len(record["asks"])) if "asks" in record else "-",
+        str(record.get("heldCount", "-")),
         _size(record["bytes"]),
         "-" if wake_at is None else f"{clock.format_ms(wake_at)} ({_from_now(wake_at)})",
         detail if len(detail) <= _MAX_DETAIL_CHARS else detail[:_MAX_DETAIL_CHARS] + "...",

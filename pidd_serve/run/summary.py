@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 from typing import Final, Literal, TypeAlias, TypedDict, get_args
 
@@ -40,6 +41,9 @@ def _unattended_state(reads: Reads) -> RunState:
     """The state of a run that waits for no person."""
     turn = reads.leading_turn()
     if turn and (turn.state != "waiting" or turn.notes.get("working")):
+        return "working"
+    # A turn that a stop has cut is stored as waiting, with a deadline that has come already.
+    if turn and turn.turn.get("wakeAt", math.inf) <= reads.newest_entry_time():
         return "working"
     if turn or reads.timers():
         return "sleeping"

@@ -111,8 +111,8 @@ def test_status_reads_every_format(stored, unchanged, capsys):
     assert states.pop("asking") >= {"asking", "queue", "ask-won", "model-approval"}
     assert states == {
         "held": {"held", *FORMATS},
-        "working": {"crashed-in-a-step", "crashed-in-an-effect", "plain-hook"},
-        "sleeping": {"asleep", "retrying", "wake", "asking-inside-a-step"},  # That one was cut, and waits to go on.
+        "working": {"asking-inside-a-step", "crashed-in-a-step", "crashed-in-an-effect", "plain-hook"},
+        "sleeping": {"asleep", "retrying", "wake"},
         "failed": {"failed"},
         "idle": {"model-conversation"},
     }
