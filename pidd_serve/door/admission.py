@@ -53,7 +53,8 @@ class Admission:
         def admit(tx: Tx) -> _Outcome:
             if context.stop.reason:
                 raise context.stopping_error()
-            known = tx.request(request_id)
+            # Every admission appends an entry, so with none since the first look there is no need for a second.
+            known = first_look if tx.last_id == looked_at else tx.request(request_id)
             if known and known.taken:
                 return self._repeat(tx, known, digest, wait)
             if not answers:
@@ -70,7 +71,10 @@ class Admission:
             return self._wait_for(request, wait)
 
         # Between syncs a duplicate needs no transaction, so not even an outside lock on the store holds it up.
-        known = context.store.read_now(lambda reads: reads.request(request_id)) if context.store.between_syncs else None
+        looked_at = context.store.last_id if context.store.between_syncs else None
+        known = first_look = (
+            None if looked_at is None else context.store.read_now(lambda reads: reads.request(request_id))
+        )
         if known and known.taken:
             context.store.confirm()
             outcome = context.store.read_now(lambda reads: self._repeat(reads, known, digest, wait))

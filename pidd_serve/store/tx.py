@@ -27,6 +27,11 @@ _SAVE_REQUEST: Final = f"""
     INSERT INTO requests ({", ".join(_ROW)}) VALUES ({", ".join("?" * len(_ROW))})
     ON CONFLICT (seq) DO UPDATE SET {", ".join(f"{column} = excluded.{column}" for column in _ROW[2:])}
 """
+_SAVE_STEP: Final = "REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+_NOTE_STEP: Final = """
+    INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT (request, name) DO UPDATE SET cancelled = coalesce(excluded.cancelled, cancelled)
+"""
 _TO_THE_END: Final = "rowid = (SELECT max(rowid) + 1 FROM steps)"
 _JSON_COLUMNS: Final = ("name", "detail", "holder", "address")
 
@@ -202,20 +207,22 @@ class Tx(Reads):
 
     def save_step(self, request: Request, step: Step) -> Step:
         """Store a row at the end of the order, in place of any other of its name. Returns it with its position."""
-        return step._replace(position=self._write_step(request, step, "REPLACE INTO {}"))
+        return Step(*step[:-1], position=self._write_step(request, step, _SAVE_STEP))
 
     def note_step(self, request: Request, step: Step) -> None:
         """Store a row, unless there is one of its name. That one only takes its `cancelled`."""
-        mark = "ON CONFLICT (request, name) DO UPDATE SET cancelled = coalesce(excluded.cancelled, cancelled)"
-        self._write_step(request, step, f"INSERT INTO {{}} {mark}")
+        self._write_step(request, step, _NOTE_STEP)
 
     def _write_step(self, request: Request, step: Step, statement: str) -> int:
         if not request.notes.get("steps"):
             request.notes["steps"] = True
             self.save(request)
-        inside, cancelled = encode(step.inside), step.cancelled and encode(step.cancelled)
+        inside, cancelled = (
+            "null" if step.inside is None else quote(step.inside),
+            step.cancelled and encode(step.cancelled),
+        )
         values = request.seq, quote(step.name), step.kind, step.state, inside, step.value, step.digest, cancelled
-        return self._write(statement.format("steps VALUES (?, ?, ?, ?, ?, ?, ?, ?)"), *values).lastrowid or 0
+        return self._write(statement, *values).lastrowid or 0
 
     def restore_step(self, request: Request, name: str) -> Step:
         """Take back a row's cancellation, and move it to the end of the order."""

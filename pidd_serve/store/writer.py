@@ -43,7 +43,6 @@ _PRAGMAS: Final = """
     PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
     PRAGMA journal_size_limit = 8388608; PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY;
 """
-_STORE_FILES: Final = 2  # The first of the guarded files: the database and its log.
 
 
 class Store:
@@ -54,8 +53,9 @@ class Store:
         self._context = contextvars.Context()  # The writer must not inherit that of whoever began its batch.
         self._loop = asyncio.get_running_loop()
         self._reads = Reads(db)
-        self._guarded = [(name, _stamp(name)[:2]) for name in map(os.fspath, (path, schema.log_of(path), lock_file))]
-        self._path, self._last_stamp = path, _stamp(os.fspath(path))
+        self._database, self._log, self._lock_file = map(_identify, (path, schema.log_of(path), lock_file))
+        found = path.stat()
+        self._path, self._last_stamp = path, (found.st_mtime_ns, found.st_size)
         self._jobs: list[_Job] = []
         self._deferred: list[_Job] = []
         self._may_write = False
@@ -129,7 +129,7 @@ class Store:
 
     def is_file(self, found: os.stat_result) -> bool:
         """Whether that is the database which this store opened."""
-        return (found.st_dev, found.st_ino) == self._guarded[0][1]
+        return (found.st_dev, found.st_ino) == self._database[1:]
 
     @property
     def between_syncs(self) -> bool:
@@ -158,7 +158,7 @@ class Store:
         if self._confirmed:
             return
         try:
-            self._check_files(_STORE_FILES)
+            self._check_store_files()
         except _Lost as error:
             self.raise_fence(str(error))
             raise self._refusal() from None
@@ -231,7 +231,7 @@ class Store:
     async def _land(self, tx: Tx, size: int) -> None:
         if not tx.writes:
             if self._db.in_transaction:  # Its callers may acknowledge what they found.
-                self._check_files(_STORE_FILES)
+                self._check_store_files()
             self._db.rollback()
             return
         started = time.monotonic()
@@ -251,20 +251,23 @@ class Store:
         self.counters.commit_seconds.observe(time.monotonic() - started)
         self.counters.batch_size.observe(size)
 
-    def _check_files(self, count: int | None = None) -> None:
+    def _check_files(self) -> None:
+        self._check_store_files()
+        _stat_unless_replaced(*self._lock_file)
+
+    def _check_store_files(self) -> None:
         # SQLite goes on committing to files that have lost their names.
-        stamps = [_stamp(path) for path, _ in self._guarded[:count]]
-        for (path, identity), stamp in zip(self._guarded, stamps, strict=False):
-            if stamp[:2] != identity:
-                raise _Lost(f"{path} was deleted or replaced")
+        found = _stat_unless_replaced(*self._database)
+        _stat_unless_replaced(*self._log)
         # We write to the database itself only while syncing. Another writer may be a tool that folded the log in,
         # which is harmless, or `cp`, which our cache and our log would hide from us.
-        if stamps[0] != self._last_stamp and not self._syncing:
+        stamp = found.st_mtime_ns, found.st_size
+        if stamp != self._last_stamp and not self._syncing:
             try:
                 outside.check(self._path)
             except PiddError:
                 raise _Lost(f"{self._path} was overwritten") from None
-        self._last_stamp = stamps[0]
+        self._last_stamp = stamp
 
     def _publish(self, tx: Tx, batch: list[_Job], outcomes: list[tuple[Any, PiddError | None]]) -> None:
         self.last_id = tx.last_id
@@ -314,10 +317,20 @@ class _Lost(Exception):
     """The claim or the store is no longer ours."""
 
 
-def _stamp(path: str) -> tuple[int, ...]:
-    """Two numbers that tell which file it is, and two that change with its contents."""
+def _identify(path: Path) -> tuple[str, int, int]:
+    """A file's name, and the two numbers that tell which file has that name now."""
+    try:
+        found = path.stat()
+    except OSError:
+        return str(path), -1, -1
+    return str(path), found.st_dev, found.st_ino
+
+
+def _stat_unless_replaced(path: str, device: int, inode: int) -> os.stat_result:
     try:
         found = os.stat(path)
+        if found.st_ino == inode and found.st_dev == device:
+            return found
     except OSError:
-        return ()
-    return found.st_dev, found.st_ino, found.st_mtime_ns, found.st_size
+        pass
+    raise _Lost(f"{path} was deleted or replaced")

@@ -93,7 +93,8 @@ class _PreviewPass(Pass):
     def start(self, verbs: list[Verb]) -> None:
         for verb in verbs:
             if verb.kind == "hold_if_cut":
-                self.make_ready(verb, None)
+                self.scheduler.move(verb, Stage.READY)
+                self.scheduler.stir()
                 continue
             self.scheduler.move(verb, Stage.WAITING)
             if verb.kind not in ("sleep", "ask"):

@@ -5,6 +5,7 @@ Its state changes only in jobs, so it is always that of the store.
 
 from __future__ import annotations
 
+import asyncio
 import contextvars
 import math
 import time
@@ -46,6 +47,7 @@ class Runner:
         self._current: Request | None = None  # The turn that runs or waits.
         self._pass: Pass | None = None  # The code that is running. It may outlast an aborted turn.
         self._alarm: int | None = None  # Wakes a waiting turn that has no pass.
+        self._stall_timer: asyncio.TimerHandle | None = None
         self._started = False
         self._variables = (
             contextvars.copy_context()
@@ -194,6 +196,8 @@ class Runner:
     async def cut(self) -> None:
         context, pass_ = self._context, self._pass
         self._silence_alarm()
+        if self._stall_timer:
+            self._stall_timer.cancel()
         if pass_ is not None:
             pass_.interrupt()
             await context.changes.until(lambda: pass_.life.phase is Phase.ENDED)
@@ -251,7 +255,16 @@ class Runner:
         if isinstance(pass_, RehearsalPass):
             pass_.follow(repeats)
         self._pass, self._input = pass_, input
+        if self._stall_timer is None and (limit_s := self._context.options.stall_timeout):
+            self._stall_timer = self._context.loop.call_later(limit_s, self._watch_for_stall)
         tx.after.append(lambda: pass_.launch(self._fn, Turn(pass_, input, self._queue), self._variables))
+
+    def _watch_for_stall(self) -> None:
+        """One timer serves pass after pass, since most are over long before it is due."""
+        self._stall_timer = None
+        if self._pass is not None and self._pass.is_running():
+            wait_s = max(self._pass.resting.watch(), 0.001)
+            self._stall_timer = self._context.loop.call_later(wait_s, self._watch_for_stall)
 
     def _silence_alarm(self) -> None:
         if self._alarm is not None:

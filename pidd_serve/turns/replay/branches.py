@@ -112,14 +112,11 @@ class Branches:
             self._jobs[awaited] = scope
             awaited.add_done_callback(on_end, context=self.own_context)
 
-    def add_work(self, work: asyncio.Future[Any]) -> None:
-        self.work.add(work)
-        work.add_done_callback(self._work_ended, context=self.own_context)
-
     def add_thread(self) -> Callable[..., None]:
         """Count a thread as work. Returns what it must call when it ends."""
         ended: asyncio.Future[None] = self._loop.create_future()
-        self.add_work(ended)
+        self.work.add(ended)
+        ended.add_done_callback(self._work_ended, context=self.own_context)
 
         def report(*_: object) -> None:
             with contextlib.suppress(RuntimeError):  # The loop has closed.

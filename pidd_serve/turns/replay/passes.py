@@ -64,7 +64,6 @@ class Pass:
             variables.run(_enter_turn, self.root, self.turn.seq)
             self.scheduler.branches.open()
             self.life.task = self.context.tasks.start(self._play(fn, handle), variables)
-            self.resting.watch()
 
     async def _play(self, fn: Callable[[T], Awaitable[object]], handle: T) -> None:
         value, error = await caught(_call_turn, fn, handle) if self.is_running() else (None, None)
@@ -187,7 +186,7 @@ class Pass:
         self.context.store.post(job)
 
     def save(self, tx: Tx, verb: Verb, step: Step) -> Step:
-        step = self.recorder.save(tx, step._replace(cancelled=verb.cancelled))
+        step = self.recorder.save(tx, step._replace(cancelled=verb.cancelled) if verb.cancelled else step)
         self.past.note(step)
         return step
 
@@ -205,7 +204,7 @@ class Pass:
         if not verb.dropped:
             verb.step = step
             self.scheduler.move(verb, Stage.READY)
-        self.scheduler.stir()
+        self.scheduler.decide_now()
 
     def before_result(self, position: int) -> bool:
         self.output.reach(position)
@@ -302,7 +301,6 @@ class Pass:
         self.ending = ending
         self.life.advance(Phase.CLOSED)
         self.scheduler.stop()
-        self.resting.stop()
         if not isinstance(ending, Rested | Rehearsed):
             self.recorder.forget_cancellations()
         for verb in self.scheduler.pending.by_name.values():

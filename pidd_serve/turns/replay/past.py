@@ -34,6 +34,9 @@ class Past:
             if name in self._inside and (step is None or (step.is_placeholder and not step.cancelled)):
                 yield from self.due(name)
 
+    def has_inside(self, name: str) -> bool:
+        return name in self._inside
+
     def forget_reached(self, inside: str) -> None:
         """A step's function is about to run again, and will use the same names."""
         for name in self._inside.get(inside, ()):

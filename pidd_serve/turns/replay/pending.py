@@ -12,6 +12,11 @@ class Pending:
         self.new: dict[Verb, None] = {}
         self.active: dict[Verb, None] = {}
         self.waiting: dict[Verb, None] = {}
+        self._groups: dict[Stage | None, dict[Verb, None]] = {
+            Stage.NEW: self.new,
+            Stage.ACTIVE: self.active,
+            Stage.WAITING: self.waiting,
+        }
 
     def add(self, verb: Verb) -> None:
         self.by_name[verb.name] = verb
@@ -22,16 +27,11 @@ class Pending:
             del self.by_name[verb.name]
 
     def move(self, verb: Verb, stage: Stage | None) -> None:
-        if (old := self._group(verb.stage)) is not None:
-            del old[verb]
+        if verb.stage in self._groups:
+            del self._groups[verb.stage][verb]
         verb.stage = stage
-        if (new := self._group(stage)) is not None:
-            new[verb] = None
-
-    def _group(self, stage: Stage | None) -> dict[Verb, None] | None:
-        if stage is Stage.NEW:
-            return self.new
-        return self.active if stage is Stage.ACTIVE else self.waiting if stage is Stage.WAITING else None
+        if stage in self._groups:
+            self._groups[stage][verb] = None
 
     def tasks(self) -> set[object]:
         return {verb.task for verb in self.by_name.values()}
@@ -42,8 +42,8 @@ class Pending:
 
     def any_working(self) -> bool:
         """Whether an active verb will end by itself, and is not just a step that awaits verbs of its own."""
-        if not self.active:
-            return False
+        if len(self.active) in (0, len(self.by_name)):
+            return bool(self.active)
         awaiting = {verb.scope.name for verb in self.by_name.values()}
         return any(verb.name not in awaiting for verb in self.active)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
 from collections.abc import Callable
 
@@ -28,7 +27,6 @@ class Resting:
         self._fail = fail
         self.busy = False  # Its verbs only wait, but a branch is busy outside a verb, and a park must wait for that.
         self._heard_at = self._verb_at = time.monotonic()
-        self._timer: asyncio.TimerHandle | None = None
 
     def heard(self) -> None:
         """A verb has been called, or has ended."""
@@ -70,11 +68,12 @@ class Resting:
     def _working(self) -> bool:
         return self.busy or bool(self._scheduler.pending.active)
 
-    def watch(self) -> None:
-        """At the stall time-out, fail a turn that is silent, and stop waiting for a busy branch of one that waits."""
+    def watch(self) -> float:
+        """Fail a turn that has been silent for the stall time-out, or stop waiting for its busy branch.
+
+        Returns the seconds until that could next be due.
+        """
         scheduler, limit_s, now = self._scheduler, self._context.options.stall_timeout, time.monotonic()
-        if not limit_s:
-            return
         since = self._heard_at
         if scheduler.only_waits or scheduler.catching_up:
             since = self._heard_at = now
@@ -83,11 +82,6 @@ class Resting:
             elif self.busy:
                 scheduler.branches.check()
         if now - since < limit_s:
-            wait_s = max(since + limit_s - now, 0.001)
-            self._timer = self._context.loop.call_later(wait_s, self.watch, context=scheduler.branches.own_context)
-        else:
-            self._fail(Ended("failed", "stalled", f"The turn was silent for --stall-timeout ({limit_s:g} s)."))
-
-    def stop(self) -> None:
-        if self._timer:
-            self._timer.cancel()
+            return since + limit_s - now
+        self._fail(Ended("failed", "stalled", f"The turn was silent for --stall-timeout ({limit_s:g} s)."))
+        return limit_s

@@ -73,6 +73,12 @@ class Scheduler:
         self.only_waits, self.branches.interested = False, True
         self.branches.check()
 
+    def decide_now(self) -> None:
+        """As `stir`, for a caller that is no part of the turn's code. If that is blocked, it need not wait."""
+        self.only_waits = False
+        if not self.branches.checking:
+            self._decide()
+
     def move(self, verb: Verb, stage: Stage) -> None:
         self.pending.move(verb, stage)
         if stage is Stage.READY:
@@ -125,9 +131,10 @@ class Scheduler:
         pending, sleeps = self.pending, self._past.unreached_sleeps
         if sleeps and pending.waiting and not self.catching_up:  # The turn must not rest without their deadlines.
             self._wait_for(min(sleeps), self._is_busy())
-        # Each active verb that is not working has one function running. Any other is left over from a cancelled verb.
-        working = self.catching_up or pending.any_working() or len(self.branches.work) > len(pending.active)
-        self.only_waits = bool(pending.waiting) and not working
+        # An active verb that is not working has one function running. Any other is left over from a cancelled verb.
+        self.only_waits = bool(pending.waiting) and not (
+            self.catching_up or pending.any_working() or len(self.branches.work) > len(pending.active)
+        )
         self._owner.settled()
 
     # Handing out

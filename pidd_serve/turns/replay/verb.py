@@ -13,7 +13,7 @@ from pidd_serve.store.rows import Step, StepKind, StepState
 from pidd_serve.turns.replay.scope import Scope
 
 
-class Stage(enum.Enum):
+class Stage(enum.IntEnum):
     NEW = enum.auto()  # It has work to do, which starts once the replay has caught up.
     ACTIVE = enum.auto()  # Its function runs, or its commit is under way.
     WAITING = enum.auto()  # For a deadline or an answer, which needs no process.

@@ -13,7 +13,7 @@ from pidd_serve.protocol.codec import decode, encode_value
 from pidd_serve.store.rows import Step
 from pidd_serve.store.tx import Tx
 from pidd_serve.turns import answers
-from pidd_serve.turns.endings import Interrupted, decide_next, interruption_of, main_error, spend
+from pidd_serve.turns.endings import Interrupted, decide_next, ending_of, interruption_of, main_error, spend
 from pidd_serve.turns.replay import differences
 from pidd_serve.turns.replay.lifecycle import Phase
 from pidd_serve.turns.replay.passes import Pass
@@ -22,13 +22,14 @@ from pidd_serve.turns.replay.verb import Stage, Verb
 from pidd_serve.turns.verbs import failures
 from pidd_serve.turns.verbs.arguments import Invocation
 from pidd_serve.turns.verbs.functions import call
-from pidd_serve.util.tasks import caught, finish_within
+from pidd_serve.util.tasks import finish_within
 
 
 class _Call(Verb):
     """The function runs in a task of its own. So a cancellation reaches the caller at once, as it does on a replay."""
 
     _task: asyncio.Task[Any] | None = None
+    _has_begun = False  # A task that is cancelled sooner would end without a word.
     _raised: BaseException | None = None
 
     def __init__(self, pass_: Pass, name: str, fn: Callable[..., Any], args: Any, kwargs: Any) -> None:
@@ -53,9 +54,9 @@ class _Call(Verb):
             self._invocation, self._variables = Invocation.of(*self._given).copy(), contextvars.copy_context()
 
     def abandon(self) -> None:
-        if self._task is not None and self._task.cancel():
+        if self._task is not None and self._has_begun:
+            self._task.cancel()
             self._pass.unwinding.add(self._task)
-            self._task.add_done_callback(self._pass.unwinding.discard)
 
     def result(self, value: str) -> Any:
         """It always comes from the stored form, so that the first pass sees what a replay will."""
@@ -65,25 +66,38 @@ class _Call(Verb):
 
     def _run(self) -> None:
         pass_, branches = self._pass, self._pass.scheduler.branches
-        pass_.past.forget_reached(self.name)
-        pass_.expect(self.name)
+        if pass_.past.has_inside(self.name):
+            pass_.past.forget_reached(self.name)
+            pass_.expect(self.name)
         pass_.output.unfinished.add(self)
-        inner = self._inner = Scope(branches, self.scope, self.name, self.kind == "effect")
-        given, variables = self._invocation.copy(), self._variables.copy()
-        variables.run(current.set, inner)
+        self._inner, self._has_begun = Scope(branches, self.scope, self.name, self.kind == "effect"), False
+        variables = self._variables.copy()
+        variables.run(current.set, self._inner)
+        self._task = pass_.context.loop.create_task(self._work(), context=variables)
+        branches.work.add(self._task)
 
-        async def work() -> Any:
+    async def _work(self) -> None:
+        pass_, task, given = self._pass, self._task, self._invocation.copy()
+        self._has_begun, returned, raised = True, None, None
+        try:
+            if self.dropped:
+                raise asyncio.CancelledError
             if pass_.unwinding:  # What the code has just cancelled may still be cleaning up.
                 await finish_within(pass_.context.options.abort_timeout / 2, pass_.unwinding)
-            return await call(given, branches.add_thread)
-
-        def on_end(task: asyncio.Task[Any]) -> None:
-            inner.watched, self._task = False, None
-            self._ended(given, *((None, asyncio.CancelledError()) if task.cancelled() else task.result()))
-
-        self._task = pass_.context.tasks.start(caught(work), variables)
-        self._task.add_done_callback(on_end, context=branches.own_context)
-        branches.add_work(self._task)
+            returned = await call(given, pass_.scheduler.branches.add_thread)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            raised = error
+        self._inner.watched, self._task = False, None
+        pass_.unwinding.discard(task)
+        pass_.scheduler.branches.work.discard(task)
+        try:
+            self._ended(given, returned, raised)
+        except Exception as error:  # A value of the user's raised when it was compared, say.
+            pass_.close(ending_of(error, pass_.context, None))
+        if self.stage is not Stage.ACTIVE:  # Or else its commit brings the next decision.
+            pass_.scheduler.branches.check()
 
     def _ended(self, given: Invocation, returned: Any, raised: BaseException | None) -> None:
         raise NotImplementedError
@@ -96,7 +110,8 @@ class _Call(Verb):
                 "change would be lost. Have it work on a copy, and return the new value."
             )
             return self.row("failed", failures.unusable(message))
-        return self.row("done")._replace(value=encode_value(returned, f"The result of the {self.kind} {self.name!r}"))
+        value = encode_value(returned, f"The result of the {self.kind} {self.name!r}")
+        return Step(self.name, self.kind, "done", self.scope.name, value)
 
     def _keep_output(self) -> None:
         self._pass.output.unfinished.discard(self)
@@ -111,7 +126,7 @@ class _Call(Verb):
     def _forget_inside(self) -> None:
         """The function will not run again, so nothing inside it is expected any more."""
         pass_ = self._pass
-        for step in pass_.past.due(self.name):
+        for step in pass_.past.due(self.name) if pass_.past.has_inside(self.name) else ():
             pass_.past.unmet.pop(step.name, None)
             pass_.past.unreached_sleeps.discard(step.name)
             pass_.scheduler.line.strike(step.name)
