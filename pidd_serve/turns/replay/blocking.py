@@ -1,6 +1,6 @@
 """Tells a task that waits for the turn's other tasks from one that waits for the world, by the frames that it is in.
 
-Where that cannot be told, the task counts as busy. The worst that can follow is a late park.
+Where that cannot be told, the task counts as busy. The worst that can follow is a late park or a slow replay.
 """
 
 from __future__ import annotations
@@ -8,46 +8,88 @@ from __future__ import annotations
 import asyncio
 import gc
 from collections.abc import Collection
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any, Final
 
-_JOINING_MODULES: Final = ("asyncio.tasks", "asyncio.taskgroups")
-_SIGNALLING_MODULES: Final = ("asyncio.locks", "asyncio.queues")
+# asyncio's classes and anyio's, by name. Whoever holds a lock is judged in its own right.
+_LOCKS: Final = frozenset({"Lock", "Semaphore", "BoundedSemaphore", "CapacityLimiter"})
+_SIGNALS: Final = frozenset({"Event", "Condition", "Barrier", "Queue", "LifoQueue", "PriorityQueue"})
+
+
+class StopSignal(asyncio.Event):
+    """It is set only as the pass ends, so a task that waits for it is not busy."""
 
 
 def any_busy(tasks: Collection[asyncio.Task[Any]], all_tasks: Collection[asyncio.Task[Any]], *, timed: bool) -> bool:
-    """Whether one of `tasks` can move on by itself. With `timed`, an `asyncio.wait` that has a time-out can."""
-    signals: dict[int, asyncio.Task[Any]] = {}  # The locks, events and queues that are waited on, and by whom.
+    """Whether one of `tasks` can move on by itself. With `timed`, so can one whose wait for others may time out."""
+    signals: dict[int, asyncio.Task[Any]] = {}  # The events, queues and futures that are waited on, and by whom.
     for task in tasks:
-        frames, future = _stack(task)
-        library = _innermost_asyncio_frames(frames)
-        names = [frame.f_code.co_name for frame in library]
-        if "sleep" in names or (timed and "wait" in names and library[names.index("wait")].f_locals.get("timeout")):
-            return True
-        if not library:
-            # anyio's task groups wait on a plain future.
-            joins = bool(frames) and frames[-1].f_code.co_qualname == "TaskGroup.__aexit__"
-            if not (joins or future in all_tasks or type(future).__module__ == "asyncio.tasks"):  # The last is gather.
+        call, future = _blocking_call(task)
+        if call is None:
+            if _is_shield(future):
+                if timed:  # A time-out around it cancels no verb, so it leaves no trace in the store.
+                    return True
+            elif not (future in all_tasks or type(future).__module__ == "asyncio.tasks"):  # The last is gather.
+                signals[id(future)] = task
+            continue
+        name, owner = call.f_code.co_name, call.f_locals.get("self")
+        kind = type(owner).__name__.removesuffix("Adapter")
+        if kind in _SIGNALS:
+            signals[id(owner)] = task
+        elif not (kind in _LOCKS or kind in ("TaskGroup", "StopSignal")):
+            joins = _module(call) == "asyncio.tasks" and name != "sleep"
+            if not joins or (timed and name == "wait" and call.f_locals.get("timeout")):
                 return True
-        elif _module(library[0]) in _SIGNALLING_MODULES:
-            signals[id(library[0].f_locals.get("self"))] = task
-        elif _module(library[0]) not in _JOINING_MODULES:
-            return True
-    return bool(signals) and not _all_local(signals, all_tasks)
+    return bool(signals) and not _all_shared(signals, all_tasks)
 
 
-def _all_local(signals: dict[int, asyncio.Task[Any]], tasks: Collection[asyncio.Task[Any]]) -> bool:
-    """Whether each is a variable of another of the turn's tasks. A socket's or a thread pool's event never is."""
+def _blocking_call(task: asyncio.Task[Any]) -> tuple[FrameType | None, object]:
+    """The call into asyncio or anyio that a task is blocked in. If there is none, the future that it awaits."""
+    frames, future = _stack(task)
+    start = len(frames)
+    while start and _is_library(frames[start - 1]):
+        start -= 1
+    for frame in frames[start:]:
+        if frame.f_code.co_name == "wait_for" and _module(frame) == "asyncio.tasks":  # It only passes the wait on.
+            future = frame.f_locals.get("fut")
+            if asyncio.isfuture(future):
+                break
+        elif not frame.f_code.co_name.startswith("_run"):  # anyio wraps a task's coroutine in one of these.
+            return frame, None
+    return None, future
+
+
+def _is_shield(future: object) -> bool:
+    callbacks = (each for each in gc.get_referents(future) if isinstance(each, FunctionType))
+    return any(each.__module__ == "asyncio.tasks" and each.__qualname__.startswith("shield.") for each in callbacks)
+
+
+def _all_shared(signals: dict[int, asyncio.Task[Any]], tasks: Collection[asyncio.Task[Any]]) -> bool:
+    """Whether another of the turn's tasks has each at hand. What a socket or a thread pool waits on, none has."""
     unseen = dict(signals)
+    opened: dict[int, set[int]] = {}  # For each variable's value: the signals that it is or holds.
     for task in tasks:
         for frame in _stack(task)[0]:
-            if not _module(frame).startswith("asyncio."):
-                for value in frame.f_locals.values():
-                    if unseen.get(id(value), task) is not task:
-                        del unseen[id(value)]
+            for value in () if _is_library(frame) else frame.f_locals.values():
+                if id(value) not in opened:
+                    opened[id(value)] = signals.keys() & map(id, _with_parts(value))
+                for found in opened[id(value)]:
+                    if signals[found] is not task:
+                        unseen.pop(found, None)
         if not unseen:
             return True
     return False
+
+
+def _with_parts(value: Any) -> list[object]:
+    """A value, and its items or its public attributes. It may be a proxy, so its own hooks are not called."""
+    if type(value) in (dict, list, tuple):
+        return [value, *(value.values() if type(value) is dict else value)]
+    try:
+        attributes = dict(object.__getattribute__(value, "__dict__"))
+    except (AttributeError, TypeError):
+        return [value]
+    return [value, *(part for name, part in attributes.items() if not str(name).startswith("_"))]
 
 
 def _stack(task: asyncio.Task[Any]) -> tuple[list[FrameType], object]:
@@ -66,13 +108,8 @@ def _stack(task: asyncio.Task[Any]) -> tuple[list[FrameType], object]:
     return frames, awaited
 
 
-def _innermost_asyncio_frames(frames: list[FrameType]) -> list[FrameType]:
-    start = len(frames)
-    while start and _module(frames[start - 1]).startswith("asyncio."):
-        start -= 1
-    # `wait_for` says nothing of what is waited for, unless that is a task of its own.
-    library = frames[start:]
-    return library[1:] if len(library) > 1 and library[0].f_code.co_name == "wait_for" else library
+def _is_library(frame: FrameType) -> bool:
+    return _module(frame).startswith(("asyncio.", "anyio."))
 
 
 def _module(frame: FrameType) -> str:

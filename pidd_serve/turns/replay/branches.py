@@ -43,7 +43,7 @@ class Branches:
         """Tasks that live on keep their scope, so this lets go of the pass."""
         if self._hooks:
             self._hooks.detach()
-        self._hooks, self._on_blocked = None, bool
+        self._hooks, self._on_blocked = None, lambda: None
         self._tasks.clear()
 
     # Whether all are blocked

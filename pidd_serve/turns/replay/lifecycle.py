@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from pidd_serve.door.context import InstanceContext
+from pidd_serve.turns.replay.blocking import StopSignal
 from pidd_serve.turns.replay.branches import Branches
 from pidd_serve.turns.replay.pending import Pending
 from pidd_serve.util.tasks import finish_within
@@ -37,7 +38,7 @@ class Life:
     @property
     def stop_requested(self) -> asyncio.Event:
         if self._stop_requested is None:
-            self._stop_requested = asyncio.Event()
+            self._stop_requested = StopSignal()
             if self.phase is not Phase.RUNNING:
                 self._stop_requested.set()
         return self._stop_requested

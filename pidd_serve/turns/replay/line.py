@@ -1,7 +1,8 @@
 """The order in which results are handed to a turn's code. No I/O.
 
 It is the order in which they were stored, on the first pass as on a replay. A verb that was cancelled has a place
-too: right after the result that the code had last been given.
+too: right after the result that the code had last been given. So has one that was started and has no result, such as
+an open ask: the code must reach it before it gets a later result.
 """
 
 from __future__ import annotations
@@ -16,24 +17,24 @@ from pidd_serve.turns.replay.verb import Stage, Verb
 def place_of(step: Step) -> float | None:
     if step.cancelled:
         return step.cancelled[0] + 0.5
-    return step.position if step.has_result and step.is_ordered else None
+    return step.position if step.is_ordered and not step.is_placeholder else None
 
 
 class Line:
     def __init__(self) -> None:
         self._expected: list[tuple[float, str]] = []  # A heap of what an earlier pass saw, and this one has not yet.
-        self._names: set[str] = set()  # Those in the heap that still count.
+        self._places: dict[str, float] = {}  # Those in the heap that still count.
         self._ready: list[tuple[int, int, Verb]] = []  # A heap too.
         self._arrivals = itertools.count()
 
     def expect(self, step: Step) -> None:
-        if step.name not in self._names and (place := place_of(step)) is not None:
-            self._names.add(step.name)
+        if (place := place_of(step)) is not None and self._places.get(step.name) != place:
+            self._places[step.name] = place
             heapq.heappush(self._expected, (place, step.name))
 
     def strike(self, name: str) -> None:
         """Expect it no longer."""
-        self._names.discard(name)
+        self._places.pop(name, None)
 
     def add_ready(self, verb: Verb, position: int) -> None:
         heapq.heappush(self._ready, (position, next(self._arrivals), verb))
@@ -46,7 +47,7 @@ class Line:
 
     def first_expected(self) -> tuple[float, str] | None:
         expected = self._expected
-        while expected and expected[0][1] not in self._names:
+        while expected and self._places.get(expected[0][1]) != expected[0][0]:
             heapq.heappop(expected)
         return expected[0] if expected else None
 

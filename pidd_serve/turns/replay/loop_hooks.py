@@ -14,6 +14,7 @@ from contextvars import Context
 from typing import Any, Final
 
 from pidd_serve.turns.replay.scope import current
+from pidd_serve.turns.replay.task_order import NumberedTask, StartOrder
 
 _WRAPPED: Final = ("call_soon", "run_in_executor")
 
@@ -22,7 +23,7 @@ class LoopHooks:
     """One for each loop, shared by the passes of all the instances on it."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop, self._users = loop, 0
+        self._loop, self._users, self._start_order = loop, 0, StartOrder()
         self.plain_call_soon, self._run_in_executor = loop.call_soon, loop.run_in_executor
         self._factory: Callable[..., asyncio.Future[Any]] | None = loop.get_task_factory()
         self._earlier = {name: vars(loop)[name] for name in _WRAPPED if name in vars(loop)}  # Another library's.
@@ -61,9 +62,15 @@ class LoopHooks:
         return handle
 
     def create_task(self, loop: asyncio.AbstractEventLoop, coro: Any, /, **options: Any) -> Any:
-        task = self._factory(loop, coro, **options) if self._factory else asyncio.Task(coro, loop=loop, **options)
         context = options.get("context")
         scope = current.get() if context is None else context.get(current)
+        if self._factory:
+            task = self._factory(loop, coro, **options)
+        elif scope is None:
+            task = asyncio.Task(coro, loop=loop, **options)
+        else:
+            coro = self._start_order.arrange(coro)
+            task = NumberedTask(scope.next_task_number(), coro, loop=loop, **options)
         if scope is not None:
             scope.observer.task_created(task, scope)
         return task

@@ -99,13 +99,15 @@ class Pass:
 
     def expect(self, inside: str | None) -> None:
         """The function of a step, or with None the turn function, is about to run. It must come to what it stored."""
-        accepted = self.turn.notes.get("unmet_accepted", ())
         for step in self.past.due(inside):
             self.scheduler.line.expect(step)
-            if step.kind in ("effect", "ask") and not step.is_placeholder and step.name not in accepted:
+            if self._is_binding(step):
                 self.past.unmet[step.name] = step
-            elif step.kind == "sleep" and not step.has_result:
-                self.past.unreached_sleeps.add(step.name)
+
+    def _is_binding(self, step: Step) -> bool:
+        """Whether the turn is held if its code goes on without this row."""
+        acts = step.kind in ("effect", "ask") and not step.is_placeholder
+        return acts and step.name not in self.turn.notes.get("unmet_accepted", ())
 
     # A verb, from its call to its result
 
@@ -126,6 +128,7 @@ class Pass:
         stage = self._stage_of(verb)
         if not (stage is Stage.READY and verb.ordered and verb.step and scheduler.take_at_once(verb, verb.step)):
             verb.handed = self.context.loop.create_future()
+            verb.found_at = scheduler.handed if stage is Stage.READY else None
             scheduler.pending.add(verb)
             scheduler.move(verb, stage)
             scheduler.stir()
@@ -136,7 +139,8 @@ class Pass:
                 raise
             finally:
                 scheduler.pending.remove(verb)
-                self.output.unfinished.discard(verb)
+                if verb.inner:
+                    verb.inner.finished = True
         return verb.result(verb.step.value if verb.step and verb.loaded is None else verb.loaded)
 
     def _enter_step(self, scope: Scope) -> bool:
@@ -154,7 +158,9 @@ class Pass:
         if step and step.cancelled:
             self.scheduler.line.expect(step)
             return Stage.DOOMED
-        if step and step.value is None:
+        if step and not step.has_result:
+            self.scheduler.line.strike(step.name)
+        elif step and step.value is None:
             verb.read = lambda reads: reads.step_value(step.position)
         return verb.enter()
 
@@ -168,9 +174,7 @@ class Pass:
                 verb.start()
 
     def keep_streamed(self) -> None:
-        """What was streamed so far stands, unless some of it may be that of a step which could run again."""
-        if self.output.unkept and not self.output.unfinished:
-            self.output.keep(self.scheduler.handed)
+        self.output.keep(self.scheduler.handed)
 
     def commit(self, write: Callable[[Tx], T], then: Callable[[T], object] | None = None) -> None:
         """Store something, with the turn's state as it then is. `then` is called once it is on disk."""
@@ -238,7 +242,9 @@ class Pass:
         verb.dropped = True
         if self.is_running() and verb.ordered:
             self.scheduler.line.strike(verb.name)
-            if verb.stage is not Stage.DOOMED:
+            if verb.step and self._is_binding(verb.step) and self._was_received(verb, verb.step):
+                self.past.unmet[verb.name] = verb.step
+            elif verb.stage is not Stage.DOOMED:
                 # If a time-out did this, it began within this pass, so it is no longer than the pass has lasted.
                 verb.cancelled = self.scheduler.handed, round(time.monotonic() - self._began, 3)
                 marker = Step(verb.name, "step", "started", verb.scope.name)
@@ -249,6 +255,16 @@ class Pass:
                 self.output.reach_new_work()
             self.scheduler.stir()
         verb.abandon()
+
+    def _was_received(self, verb: Verb, step: Step) -> bool:
+        """Whether the pass that stored this result did not cancel its verb, as this one has.
+
+        A crash can lose the record of a cancellation. But then another result led to it, and nothing was stored since.
+        """
+        if verb.found_at is None:
+            return False
+        went_on = any(later.position > step.position for later in self.past.unmet.values())
+        return went_on or verb.found_at == self.scheduler.handed
 
     def reprieve(self, verb: Verb) -> None:
         def go_on(step: Step) -> None:

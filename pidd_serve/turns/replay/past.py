@@ -14,7 +14,6 @@ class Past:
         self.rows: dict[str, Step] = {}
         self.reached: set[str] = set()
         self.unmet: dict[str, Step] = {}  # The effects and asks that the pass must reach before it may act.
-        self.unreached_sleeps: set[str] = set()
         self._inside: dict[str | None, list[str]] = {}
         for step in stored:
             self.rows[step.name] = step
@@ -56,7 +55,6 @@ class Past:
             )
         self.reached.add(name)
         self.unmet.pop(name, None)
-        self.unreached_sleeps.discard(name)
         step = self.rows.get(name)
         if step is None:
             self._inside.setdefault(inside, []).append(name)

@@ -52,8 +52,7 @@ class Resting:
         self.busy = not given_up and scheduler.branches.busy(scheduler.pending.tasks())
         self._output.reach_new_work()
         if self._recorder.has_asks_to_close or not self._recorder.shows(scheduler.pending.wake_at(), self._working()):
-            if self._output.unkept and not self._output.unfinished:
-                self._output.keep(scheduler.handed)
+            self._output.keep(scheduler.handed)
             commit()
         elif not self._working():
             self._context.changes.notify()

@@ -10,7 +10,7 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Final, Protocol
 
 from pidd_serve.door.context import InstanceContext
@@ -122,15 +122,15 @@ class Scheduler:
             self._timer.cancel()
         following = self.line.next()
         if isinstance(following, str):
-            self._start(reversible_only=True)
+            # Sleeps wait, so that those which are overdue end in the order of their deadlines.
+            self._start(lambda verb: not verb.irreversible and verb.kind != "sleep")
             following = self._catch_up(following)
         if isinstance(following, Verb):
             return self._hand_out(following)
         if following is None:
-            self._start(reversible_only=not self._may_act())
-        pending, sleeps = self.pending, self._past.unreached_sleeps
-        if sleeps and pending.waiting and not self.catching_up:  # The turn must not rest without their deadlines.
-            self._wait_for(min(sleeps), self._is_busy())
+            may_act = self._may_act()
+            self._start(lambda verb: may_act or not verb.irreversible)
+        pending = self.pending
         # An active verb that is not working has one function running. Any other is left over from a cancelled verb.
         self.only_waits = bool(pending.waiting) and not (
             self.catching_up or pending.any_working() or len(self.branches.work) > len(pending.active)
@@ -217,13 +217,13 @@ class Scheduler:
             self._owner.close(differences.of_new_verb(first, unmet.values()))
         return False
 
-    def _start(self, *, reversible_only: bool) -> None:
+    def _start(self, allowed: Callable[[Verb], bool]) -> None:
         if not self.pending.new or not self._owner.is_running():
             return
         draining = self._owner.replayable and self._context.stop.reason in ("drain", "park")
         # An effect that is part of a started one goes ahead, or that one would be cut.
         halted = {verb for verb in self.pending.new if draining and verb.halts_in_drain and not verb.scope.in_effect}
-        verbs = [verb for verb in self.pending.new if not (verb in halted or (reversible_only and verb.irreversible))]
+        verbs = [verb for verb in self.pending.new if allowed(verb) and verb not in halted]
         self._owner.start([verb for verb in verbs if verb.may_start()])
         if halted and not self.pending.any_working():
             self._owner.close(Interrupted("drain"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import zlib
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any, Final, Protocol
@@ -24,7 +25,18 @@ class Observer(Protocol):
 class Scope:
     """Tasks, callbacks and threads inherit their scope through `current`."""
 
-    __slots__ = ("abandoned", "counts", "in_effect", "name", "observer", "parent", "streamed", "watched")
+    __slots__ = (
+        "_tasks",
+        "abandoned",
+        "counts",
+        "finished",
+        "in_effect",
+        "name",
+        "observer",
+        "parent",
+        "streamed",
+        "watched",
+    )
 
     def __init__(self, observer: Observer, parent: Scope | None = None, name: str | None = None, effect: bool = False):
         self.observer, self.parent, self.name = observer, parent, name
@@ -33,7 +45,14 @@ class Scope:
         self.watched = parent is None
         self.counts: dict[str, int] = {}  # Of its calls of each verb that takes no name.
         self.streamed = False
+        self.finished = False  # Its call is over, so what it has streamed may be kept.
         self.abandoned = False  # It is that of a step's try which failed. The next try has a new one.
+        self._tasks = zlib.crc32(name.encode(errors="surrogatepass")) if name else 0
+
+    def next_task_number(self) -> int:
+        """The same on every pass, and unlike those of other scopes."""
+        self._tasks += 1
+        return self._tasks
 
     def outwards(self) -> Iterator[Scope]:
         """This scope, and each one around it."""

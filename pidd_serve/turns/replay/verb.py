@@ -31,8 +31,10 @@ class Verb:
     handed: asyncio.Future[None]
 
     stage: Stage | None = None
+    inner: Scope | None = None  # That of its function, once that has started.
     step: Step | None = None  # Its row, as last stored.
     deadline: int | None = None  # While it waits.
+    found_at: int | None = None  # If its result was stored before it was called: the newest that the code had then.
     dropped = False  # Its caller has cancelled it.
     cancelled: tuple[int, float] | None = None  # The same, as it is stored.
     read: Callable[[Reads], Any] | None = None  # What must be read from the store before its result can go out.

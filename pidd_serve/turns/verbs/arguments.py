@@ -6,9 +6,11 @@ Both go into data (containers, dataclasses and models) and treat anything else, 
 from __future__ import annotations
 
 import collections
+import contextlib
 import copy
 import dataclasses
 import datetime
+import dis
 import enum
 import functools
 import numbers
@@ -104,16 +106,18 @@ class _Digester:
     def call(self, call: Invocation, depth: int) -> str:
         given = self.value(call.args, depth) + self.value(call.kwargs, depth)
         fn = call.fn
+        if isinstance(fn, types.MethodType):
+            return given + self.value(fn.__self__, depth + 1, immutable_only=True)
         if not isinstance(fn, types.FunctionType) or not ("<" in fn.__qualname__ or fn.__name__ == "<lambda>"):
             return given
         # A lambda or a local function. What is mutable may have been changed by calls that a replay skips.
         held: dict[str, Any] = dict(fn.__kwdefaults__ or {})
         held.update((str(number), value) for number, value in enumerate(fn.__defaults__ or ()))
+        assigned = _assigned_by(fn.__code__)
         for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
-            try:
-                held[name] = cell.cell_contents
-            except ValueError:  # Not yet assigned.
-                continue
+            if name not in assigned:
+                with contextlib.suppress(ValueError):  # It has no value yet.
+                    held[name] = cell.cell_contents
         spelled = {name: self.value(value, depth + 1, immutable_only=True) for name, value in held.items()}
         return given + "".join(f"{name}={text}," for name, text in sorted(spelled.items()) if text)
 
@@ -166,6 +170,12 @@ class _Digester:
         if items is None:
             return f"<{type(value).__qualname__}>"
         return f"{{{','.join(sorted(f'{spell(key)}:{spell(each)}' for key, each in items.items()))}}}"
+
+
+@functools.lru_cache(maxsize=256)
+def _assigned_by(code: types.CodeType) -> frozenset[str]:
+    """The variables that a function declares `nonlocal` and assigns, such as a count of its calls."""
+    return frozenset(each.argval for each in dis.get_instructions(code) if each.opname == "STORE_DEREF")
 
 
 # The copy

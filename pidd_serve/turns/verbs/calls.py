@@ -69,14 +69,13 @@ class _Call(Verb):
         if pass_.past.has_inside(self.name):
             pass_.past.forget_reached(self.name)
             pass_.expect(self.name)
-        pass_.output.unfinished.add(self)
-        self._inner, self._has_begun = Scope(branches, self.scope, self.name, self.kind == "effect"), False
+        self.inner, self._has_begun = Scope(branches, self.scope, self.name, self.kind == "effect"), False
         variables = self._variables.copy()
-        variables.run(current.set, self._inner)
-        self._task = pass_.context.loop.create_task(self._work(), context=variables)
+        variables.run(current.set, self.inner)
+        self._task = pass_.context.loop.create_task(self._work(self.inner), context=variables)
         branches.work.add(self._task)
 
-    async def _work(self) -> None:
+    async def _work(self, inner: Scope) -> None:
         pass_, task, given = self._pass, self._task, self._invocation.copy()
         self._has_begun, returned, raised = True, None, None
         try:
@@ -89,17 +88,17 @@ class _Call(Verb):
             raise
         except BaseException as error:
             raised = error
-        self._inner.watched, self._task = False, None
+        inner.watched, self._task = False, None
         pass_.unwinding.discard(task)
         pass_.scheduler.branches.work.discard(task)
         try:
-            self._ended(given, returned, raised)
+            self._ended(inner, given, returned, raised)
         except Exception as error:  # A value of the user's raised when it was compared, say.
             pass_.close(ending_of(error, pass_.context, None))
         if self.stage is not Stage.ACTIVE:  # Or else its commit brings the next decision.
             pass_.scheduler.branches.check()
 
-    def _ended(self, given: Invocation, returned: Any, raised: BaseException | None) -> None:
+    def _ended(self, inner: Scope, given: Invocation, returned: Any, raised: BaseException | None) -> None:
         raise NotImplementedError
 
     def _row_for(self, given: Invocation, returned: Any) -> Step:
@@ -113,8 +112,8 @@ class _Call(Verb):
         value = encode_value(returned, f"The result of the {self.kind} {self.name!r}")
         return Step(self.name, self.kind, "done", self.scope.name, value)
 
-    def _keep_output(self) -> None:
-        self._pass.output.unfinished.discard(self)
+    def _keep_output(self, inner: Scope) -> None:
+        inner.finished = True
         self._pass.keep_streamed()
 
     def _diverged_inside(self) -> bool:
@@ -128,7 +127,6 @@ class _Call(Verb):
         pass_ = self._pass
         for step in pass_.past.due(self.name) if pass_.past.has_inside(self.name) else ():
             pass_.past.unmet.pop(step.name, None)
-            pass_.past.unreached_sleeps.discard(step.name)
             pass_.scheduler.line.strike(step.name)
 
 
@@ -161,11 +159,12 @@ class StepCall(_Call):
         self._forget_inside()
         super().abandon()
 
-    def _ended(self, given: Invocation, returned: Any, raised: BaseException | None) -> None:
+    def _ended(self, inner: Scope, given: Invocation, returned: Any, raised: BaseException | None) -> None:
         pass_ = self._pass
         if self.dropped or not pass_.is_running():
             return
         if raised is not None and isinstance(error := main_error(raised), TransientError):
+            inner.abandoned = True
             return self._try_again(interruption_of(error, pass_.context, pass_.output.at))
         if raised is None and self._diverged_inside():
             return
@@ -178,7 +177,7 @@ class StepCall(_Call):
             step = self.row("failed", failures.failure_of(raised, pass_.context, in_step=True))
         assert step is not None
         if step.state == "done":  # One that failed may be resumed, and stream again.
-            self._keep_output()
+            self._keep_output(inner)
         self._forget_inside()
         pass_.finish(self, lambda tx: step)
 
@@ -186,7 +185,6 @@ class StepCall(_Call):
 
     def _try_again(self, interruption: Interrupted) -> None:
         scheduler = self._pass.scheduler
-        self._inner.abandoned = True
         for verb in scheduler.pending.inside(self.name):
             if verb.stage is not Stage.ACTIVE and verb.task:
                 verb.task.cancel()
@@ -200,16 +198,14 @@ class StepCall(_Call):
         if decision.state != "waiting":
             return pass_.close(interruption)
         self._interruption, self._failures, self.deadline = None, self._failures + 1, decision.wake_at
-        retry, streamed = (
-            self.row("started", {"failures": self._failures, "retryAt": self.deadline}),
-            self._inner.streamed,
-        )
+        retry, inner = self.row("started", {"failures": self._failures, "retryAt": self.deadline}), self.inner
+        assert inner is not None
 
         def write(tx: Tx) -> None:
             if self.dropped:
                 return
             pass_.save(tx, self, retry)
-            if streamed:
+            if inner.streamed:
                 answers.cut(tx, context.partial, turn)
             if "lane" in turn.turn:  # Another step's.
                 tx.move_turn(turn, "running")
@@ -219,7 +215,7 @@ class StepCall(_Call):
 
         self._wait()
         pass_.commit(write)
-        pass_.output.unfinished.discard(self)
+        inner.finished = True
 
     def _wait(self) -> None:
         def due() -> None:
@@ -284,7 +280,7 @@ class EffectCall(_Call):
         elif intended:
             self._run()
 
-    def _ended(self, given: Invocation, returned: Any, raised: BaseException | None) -> None:
+    def _ended(self, inner: Scope, given: Invocation, returned: Any, raised: BaseException | None) -> None:
         pass_ = self._pass
         if raised is None:
             try:
@@ -292,7 +288,7 @@ class EffectCall(_Call):
             except BadValueError as error:
                 message = f"{error.message} The effect did take place, so do not start it again under another name."
                 step = self.row("failed", failures.unusable(message))
-            self._keep_output()
+            self._keep_output(inner)
             self._store_outcome(step, "done")
         elif self.dropped or pass_.life.phase > Phase.CLOSED:  # It says more of the cancellation than of the work.
             self._store_outcome(None, "interrupted")

@@ -1,0 +1,295 @@
+"""Less usual ways to race, time out, wait and stream, across restarts."""
+
+import asyncio
+import dataclasses
+
+import anyio
+import pytest
+
+from tests.turns.support import DAY_S, Gate, data, eager, ended, race, until
+
+# What is stored must be reached
+
+
+@pytest.mark.parametrize("verb", ["effect", "ask"])
+async def test_a_time_out_that_only_a_replay_runs_into_cannot_undo_a_stored_outcome(serve, verb):
+    left_s = [DAY_S]
+
+    async def turn(t):
+        try:
+            async with asyncio.timeout(left_s[0]):
+                await (t.effect("pay", int) if verb == "effect" else t.ask("pay", "Pay?"))
+            outcome = "paid"
+        except TimeoutError:
+            outcome = "too late"
+        await t.ask("go", "Go on?")
+        return outcome
+
+    run = await serve(turn)
+    await run.turn("hello", "r1")
+    if verb == "ask":
+        await run.answer(True)
+    left_s[0] = -1
+    await run.restart()
+    for held in (await run.answer(True), await run.resume("r1")):
+        assert (held["state"], held["reason"]) == ("held", "replay_diverged")
+        assert f"{verb} 'pay'" in held["message"]
+    assert (await run.resume("r1", accept=True))["state"] == "done"
+
+
+@pytest.mark.parametrize("winner", ["limit", "stop"])
+async def test_a_race_waits_for_a_slow_branch_to_reach_its_open_ask(serve, winner):
+    async def turn(t):
+        async def approval():
+            await asyncio.sleep(0.05)
+            await t.ask("approve", "Pay?")
+
+        return await race(stop=t.ask("stop", "Stop?"), approval=approval(), limit=t.sleep("limit", DAY_S))
+
+    run = await serve(turn)
+    await run.submit("hello", "r1")
+    await until(lambda: len(data(run, "door.ask")) == 2)
+    await run.stop()
+    run.skip(2 * DAY_S * (winner == "limit"))
+    await run.start()
+    outcome = await (run.answer(True) if winner == "stop" else ended(run, "r1"))
+    assert (outcome["state"], outcome["text"]) == ("done", winner)
+
+
+async def test_sleeps_that_are_overdue_end_in_order_though_one_is_reached_late(serve):
+    async def turn(t):
+        async def short():
+            await asyncio.sleep(0.05)
+            await t.sleep("short", DAY_S)
+
+        return await race(long=t.sleep("long", 2 * DAY_S), short=short())
+
+    run = await serve(turn)
+    await run.submit("hello", "r1")
+    await until(lambda: len({turn.get("wakeAt") for turn in data(run, "door.turn")}) == 3)
+    await run.stop()
+    run.skip(3 * DAY_S)
+    await run.start()
+    assert (await ended(run, "r1"))["text"] == "short"
+
+
+async def test_a_reminder_after_a_shielded_wait_that_timed_out_is_reached_again(serve):
+    slow = Gate()
+
+    async def turn(t):
+        work = asyncio.create_task(t.step("work", slow.wait))
+        try:
+            await asyncio.wait_for(asyncio.shield(work), 0.05)
+        except TimeoutError:
+            await t.effect("remind", int)
+            slow.open()
+        await work
+        await t.ask("go", "Go on?")
+
+    run = await serve(turn)
+    await run.turn("hello")
+    await run.restart()
+    assert (await run.answer(True))["state"] == "done"
+
+
+# asyncio keeps tasks in sets
+
+
+async def completed_from_list(book):
+    for each in asyncio.as_completed([book(n) for n in range(6)]):
+        await each
+
+
+async def completed_from_iterator(book):
+    for each in asyncio.as_completed(map(book, range(6))):
+        await each
+
+
+async def waited_for(book):
+    done, _ = await asyncio.wait([asyncio.create_task(asyncio.sleep(0, n)) for n in range(6)])
+    for task in done:
+        await book(task.result())
+
+
+async def cancelled_by_a_group(book):
+    async def clean_up(n):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await book(n)
+
+    async def fail():
+        raise ValueError
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for work in (*map(clean_up, range(6)), fail()):
+                group.create_task(work)
+    except* ValueError:
+        pass
+
+
+@pytest.mark.parametrize("shape", [completed_from_list, completed_from_iterator, waited_for, cancelled_by_a_group])
+async def test_branches_take_the_same_items_wherever_their_tasks_lie_in_memory(serve, shape):
+    kept = []
+
+    async def turn(t):
+        seats = list("ABCDEF")
+
+        async def book(n):
+            await t.effect(f"book-{n}", str, seats.pop(0))
+
+        kept.append([book(0) for _ in range(len(kept) + 1)])  # So that each pass's coroutines lie elsewhere.
+        for unused in kept[-1]:
+            unused.close()
+        await shape(book)
+        for n in range(3):
+            await t.ask(f"go-{n}", "Go on?")
+
+    run = await serve(turn)
+    await run.turn("hello")
+    for state in ("waiting", "waiting", "done"):
+        await run.restart()
+        assert (await run.answer(True))["state"] == state
+
+
+# Parking
+
+SHARED_LIMITS = {}
+
+
+async def shielded(t, ask):
+    await asyncio.shield(ask)
+
+
+async def watching_for_a_stop(t, ask):
+    await race(ask=ask, stop=t.stop_requested.wait())
+
+
+async def behind_a_shared_limit(t, ask):
+    SHARED_LIMITS["model"] = asyncio.Semaphore(1)
+
+    async def limited(work):
+        async with SHARED_LIMITS["model"]:
+            await work()
+
+    await asyncio.gather(limited(lambda: ask), limited(lambda: asyncio.sleep(0)))
+
+
+async def behind_an_anyio_lock(t, ask):
+    lock = anyio.Lock()
+
+    async def locked(work):
+        async with lock:
+            await work()
+
+    await asyncio.gather(locked(lambda: ask), locked(lambda: asyncio.sleep(0)))
+
+
+def signalled_by(make, signal, wait):
+    async def shape(t, ask):
+        shared = make()
+
+        async def first():
+            await ask
+            signal(shared)
+
+        async def second():
+            await wait(shared)
+
+        await asyncio.gather(first(), second())
+
+    return shape
+
+
+class Team:
+    def __init__(self):
+        self.ready = asyncio.Event()
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        shielded,
+        watching_for_a_stop,
+        behind_a_shared_limit,
+        behind_an_anyio_lock,
+        signalled_by(Team, lambda team: team.ready.set(), lambda team: team.ready.wait()),
+        signalled_by(lambda: {"a": asyncio.Event()}, lambda all: all["a"].set(), lambda all: all["a"].wait()),
+        signalled_by(asyncio.Future, lambda future: future.set_result(1), lambda future: future),
+        signalled_by(anyio.Event, lambda event: event.set(), lambda event: event.wait()),
+    ],
+)
+async def test_a_branch_that_waits_only_for_other_branches_does_not_hold_off_a_park(serve, shape):
+    async def turn(t):
+        await shape(t, t.ask("go", "Go on?"))
+
+    run = await serve(turn)
+    await run.submit("hello", "r1")
+    await until(lambda: data(run, "door.turn")[-1]["state"] == "waiting")
+    assert not run._instance.activity().working
+    assert (await run.answer(True))["state"] == "done"
+
+
+# Streamed text
+
+
+@pytest.mark.parametrize("blow", ["crash", "restart"])
+async def test_text_that_was_streamed_beside_a_silent_step_is_in_the_answer_once(serve, blow):
+    slow, last = Gate(), Gate()
+
+    async def turn(t):
+        async def speak():
+            t.stream("One. ")
+            await t.step("two", t.stream, "Two. ")
+            t.stream("Three. ")
+            await t.step("quick", int)
+            t.stream("Four.")
+            await t.step("last", last.wait)
+
+        await asyncio.gather(t.step("slow", slow.wait), speak())
+
+    run = await serve(eager(turn))
+    await run.submit("hello", "r1")
+    await last.reached()
+    await run.status()
+    await getattr(run, blow)()
+    slow.open(), last.open()
+    assert (await ended(run, "r1"))["text"] == "One. Two. Three. Four."
+
+
+# Arguments
+
+
+async def test_a_variable_that_an_effect_itself_assigns_is_no_argument(serve):
+    calls = 0
+
+    async def turn(t):
+        def pay():
+            nonlocal calls
+            calls += 1
+
+        await t.effect("pay", pay)
+        return "Paid."
+
+    assert ((await (await serve(turn, replay=True)).turn("hello"))["text"], calls) == ("Paid.", 1)
+
+
+async def test_the_frozen_object_of_a_bound_method_is_an_argument(serve):
+    @dataclasses.dataclass(frozen=True)
+    class User:
+        name: str
+
+        def mail(self):
+            return self.name
+
+    names = iter(["al", "bo"])
+
+    async def turn(t):
+        await t.effect("mail", User(next(names)).mail)
+        await t.ask("go", "Go on?")
+
+    run = await serve(turn)
+    await run.turn("hello")
+    await run.restart()
+    assert (await run.answer(True)).get("reason") == "replay_diverged"
