@@ -360,7 +360,7 @@ async def test_the_event_loop_is_left_as_it_was(serve):
     loop, made = asyncio.get_running_loop(), []
 
     def factory(loop, coro, **options):
-        made.append(coro.__name__)
+        made.append(getattr(coro, "__name__", None))
         return asyncio.Task(coro, loop=loop, **options)
 
     async def branch():
