@@ -94,9 +94,9 @@ class Anthropic:
     @staticmethod
     def read(body):
         for message in body["messages"]:
-            yield message["role"], text_of(message["content"])
             blocks = [] if isinstance(message["content"], str) else message["content"]
             yield from (("tool", text_of(block["content"])) for block in blocks if block["type"] == "tool_result")
+            yield message["role"], text_of(message["content"])
 
     tools = staticmethod(Responses.tools)
 
@@ -121,9 +121,9 @@ class Gemini:
     @staticmethod
     def read(body):
         for content in body["contents"]:
-            yield content["role"], text_of(content["parts"])
             results = (part["functionResponse"] for part in content["parts"] if "functionResponse" in part)
             yield from (("tool", json.dumps(result["response"])) for result in results)
+            yield content["role"], text_of(content["parts"])
 
     @staticmethod
     def tools(body):

@@ -1,10 +1,13 @@
 """`--acp` against the four real coding agents, confined as they are by default."""
 
+import signal
+
 import pytest
 
 from pidd_serve.protocol.wire import text_of
 from tests.harnesses.real_agents import COMMANDS, run, script
 from tests.harnesses.support import KEY, answer, ending
+from tests.support import is_alive, until
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(240)]
 
@@ -40,6 +43,26 @@ def test_it_runs_a_command_with_an_approval_parks_and_remembers(runs, agent):
     agent.permit("r3", "touch refused", False)
     answer(door, "r3", run("touch refused"))
     assert last_result(runs)["isError"] and not (work / "refused").exists()
+
+
+@pytest.mark.parametrize("name", ["claude", "codex", "gemini"])
+def test_an_abort_or_a_kill_ends_its_command_and_a_killed_turn_goes_on_in_its_session(runs, agent):
+    def running(request_id):
+        agent.permit(request_id, f"sh {request_id}.sh", True)
+        noted = runs.dir / "work" / f"{request_id}.pid"
+        return int(until(lambda: noted.exists() and noted.read_text(), "the command runs"))
+
+    door = agent.start()
+    for id in ("aborted", "killed"):
+        (runs.dir / "work" / f"{id}.sh").write_text(f"echo $$ > {id}.pid; exec sleep 600")
+    pid = running("aborted")
+    assert door.post("/abort").json() == {"result": "aborted"}
+    until(lambda: not is_alive(pid), "the command has ended")
+
+    pid = running("killed")
+    agent.end(signal.SIGKILL)
+    assert answer(agent.start(), "killed", run("sh killed.sh")) == "went on"
+    assert not is_alive(pid) and runs.data("acp.session") == []
 
 
 @pytest.mark.parametrize(("name", "status"), [("claude", 529), ("codex", 503), ("gemini", 503)])
