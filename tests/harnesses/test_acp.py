@@ -6,11 +6,13 @@ import re
 import shlex
 import signal
 import subprocess
+import threading
 
 import pytest
 
 from pidd_serve import fork_run
 from pidd_serve.harnesses.acp.agent import INTERRUPTION_NOTE, acp_app
+from pidd_serve.harnesses.loading import Lazy
 from tests.harnesses.acp_support import agent, argv, received, script
 from tests.harnesses.support import KEY, answer, ending, said, served, start
 from tests.support import HANG_S, Client, is_alive, until
@@ -334,6 +336,55 @@ def test_without_its_session_a_cut_turn_is_held_until_a_person_resumes_it(runs, 
         door.post("/resume", requestId="r1")
         assert answer(door, "r1", content) == "finished"
     assert "does not remember" in runs.data("acp.session")[0]["message"]
+
+
+def test_a_turn_that_was_cut_twice_and_has_lost_its_session_is_held_once(runs):
+    content = script(["ask", "c1"], ["ask", "c2"], ["hang"])
+    for cut in (1, 2):
+        with agent(runs, "resume") as door:
+            door.submit("r1", content)
+            for _ in range(3 - cut):
+                door.post("/answer", id=door.until_ask()["id"], answer=True)
+            runs.reached("hanging", cut)
+    next(runs.root.glob("session-*")).unlink()
+    with agent(runs, "resume") as door:
+        assert ending(door, "r1", content)[:2] == ("held", "effect_interrupted")
+        door.post("/resume", requestId="r1")
+        assert "c2" in door.until_ask()["question"]
+    assert len(received(runs, "session/prompt")) == 3
+
+
+def test_a_cut_turn_whose_agent_no_longer_starts_fails_with_that_cause_and_can_be_resumed(runs):
+    content = cut_by_a_drain(runs, "resume")
+    with agent(runs, "v2") as door:
+        state, _, message = ending(door, "r1", content)
+        assert state == "failed" and "speaks version 2" in message
+    with agent(runs, "resume") as door:
+        door.post("/resume", requestId="r1")
+        assert answer(door, "r1", content) == "finished"
+
+
+def test_a_retry_after_an_answered_permission_goes_on(runs):
+    content = script(["request", "c1"], ["wait"], ["fail", 503, "Busy"], ["say", "later"])
+    with agent(runs, "resume") as door:
+        door.submit("r1", content)
+        door.post("/answer", id=door.until_ask()["id"], answer=True)
+        assert answer(door, "r1", content) == "later"
+
+
+def test_an_abort_does_not_wait_for_the_sdk_to_load(runs, monkeypatch):
+    loading, loaded = threading.Event(), threading.Event()
+    slow = Lazy(lambda: loading.set() or loaded.wait())
+    monkeypatch.setattr("pidd_serve.harnesses.acp.agent.lazy_module", lambda name: slow)
+    with agent(runs) as door:
+        try:
+            door.submit("r1", "hello")
+            assert loading.wait(HANG_S)
+            assert door.post("/abort").json() == {"result": "aborted"}
+        finally:
+            loaded.set()
+        assert answer(door, "r2", "next") == "got: next"
+        assert len(alive(runs, "started")) == 1
 
 
 def test_an_agent_that_dies_in_a_turn_is_retried_and_one_that_dies_idle_is_replaced(runs):
