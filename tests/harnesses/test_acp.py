@@ -1,5 +1,6 @@
 """`--acp`, against a scripted agent."""
 
+import asyncio
 import json
 import os
 import re
@@ -13,6 +14,7 @@ import pytest
 from pidd_serve import fork_run
 from pidd_serve.harnesses.acp.agent import INTERRUPTION_NOTE, acp_app
 from pidd_serve.harnesses.loading import Lazy
+from pidd_serve.turns.preview import preview
 from tests.harnesses.acp_support import agent, argv, received, script
 from tests.harnesses.support import KEY, answer, ending, said, served, start
 from tests.support import HANG_S, Client, is_alive, until
@@ -362,6 +364,13 @@ def test_a_cut_turn_whose_agent_no_longer_starts_fails_with_that_cause_and_can_b
     with agent(runs, "resume") as door:
         door.post("/resume", requestId="r1")
         assert answer(door, "r1", content) == "finished"
+
+
+def test_a_check_of_a_cut_turn_starts_no_agent(runs):
+    cut_by_a_drain(runs, "resume")
+    findings = asyncio.run(preview(runs.dir, acp_app(argv(runs, "resume"), approve=True)))
+    assert [(each.request_id, each.reason) for each in findings] == [("r1", None)]
+    assert len(runs.notes("started")) == 1
 
 
 def test_a_retry_after_an_answered_permission_goes_on(runs):

@@ -53,11 +53,15 @@ class AcpAgent:
         if self._session and not await self._session.link.is_ready():
             await self._session.link.close()
             self._session = None
-        if self._session is None:
-            self._session = await self._start(t)
+        # Each start is a step, so that a check of a replay starts no agent, and a failure to start is no sign that
+        # the replay has diverged. The steps that are stored were for agents that have gone since.
+        number = 0
+        while self._session is None:
+            number += 1
+            await t.step(f"start-{number}", self._start, t)
         return self._session
 
-    async def _start(self, t: Turn) -> AgentSession:
+    async def _start(self, t: Turn) -> None:
         env = agent_environment(t.secrets.program_environment(), approve=self._approve)
         secrets = t.secrets.including(env[PASSWORD_VARIABLE])
         child = Child(t, self._argv, env, secrets, kind="acp")
@@ -69,7 +73,7 @@ class AcpAgent:
             raise
         from pidd_serve.harnesses.acp.session import open_session
 
-        return await open_session(t.run, child, env, secrets)
+        self._session = await open_session(t.run, child, env, secrets)
 
     async def _prompt(self, t: Turn, session: AgentSession, number: int) -> Json | None:
         """The answer, or None if an earlier pass sent this prompt and got none."""
