@@ -49,9 +49,8 @@ class Runner:
         self._alarm: int | None = None  # Wakes a waiting turn that has no pass.
         self._stall_timer: asyncio.TimerHandle | None = None
         self._started = False
-        self._variables = (
-            contextvars.copy_context()
-        )  # Each pass starts from these, not from those of a client's request.
+        # Each pass starts from these, not from those of a client's request.
+        self._variables = contextvars.copy_context()
 
     # Opening
 
@@ -254,7 +253,7 @@ class Runner:
         pass_ = kind(self._context, turn, stored, self._lanes, replayable=self._replay, on_close=self._conclude)
         if isinstance(pass_, RehearsalPass):
             pass_.follow(repeats)
-        self._pass, self._input = pass_, input
+        self._pass = pass_
         if self._stall_timer is None and (limit_s := self._context.options.stall_timeout):
             self._stall_timer = self._context.loop.call_later(limit_s, self._watch_for_stall)
         tx.after.append(lambda: pass_.launch(self._fn, Turn(pass_, input, self._queue), self._variables))
@@ -307,7 +306,7 @@ class Runner:
             pass_.recorder.flush(tx)
             pass_.recorder.ended = True
         if isinstance(ending, Rehearsed) and not context.stop.reason:
-            self._open_pass(tx, turn, self._input, pass_)
+            self._open_pass(tx, turn, read_input(tx, turn.input), pass_)
         elif isinstance(ending, Returned):
             outcomes.record_return(tx, context, turn, ending)
         elif isinstance(ending, Ended):

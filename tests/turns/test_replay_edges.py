@@ -56,6 +56,24 @@ async def test_a_race_waits_for_a_slow_branch_to_reach_its_open_ask(serve, winne
     assert (outcome["state"], outcome["text"]) == ("done", winner)
 
 
+async def test_a_race_waits_for_a_slow_branch_to_reach_the_effect_that_it_lost_in(serve):
+    charging = Gate()
+
+    async def turn(t):
+        async def charge():
+            await asyncio.sleep(0.05)
+            await t.effect("charge", charging.wait)
+
+        winner = await race(charge=charge(), limit=t.step("limit", charging.reached))
+        await t.ask("go", "Go on?")
+        return winner
+
+    run = await serve(turn)
+    await run.turn("hello")
+    await run.restart()
+    assert (await run.answer(True))["text"] == "limit"
+
+
 async def test_sleeps_that_are_overdue_end_in_order_though_one_is_reached_late(serve):
     async def turn(t):
         async def short():
@@ -273,6 +291,14 @@ async def test_a_variable_that_an_effect_itself_assigns_is_no_argument(serve):
         return "Paid."
 
     assert ((await (await serve(turn, replay=True)).turn("hello"))["text"], calls) == ("Paid.", 1)
+
+
+async def test_each_replay_in_a_test_gets_the_input_as_it_was_sent(serve):
+    async def turn(t):
+        return await t.effect("first", str, t.content.pop(0)["text"])
+
+    run = await serve(turn, replay=True)
+    assert (await run.turn([{"type": "text", "text": text} for text in "ab"]))["text"] == "a"
 
 
 async def test_the_frozen_object_of_a_bound_method_is_an_argument(serve):

@@ -14,12 +14,6 @@ from pidd_serve.store.rows import Step
 from pidd_serve.turns.replay.verb import Stage, Verb
 
 
-def place_of(step: Step) -> float | None:
-    if step.cancelled:
-        return step.cancelled[0] + 0.5
-    return step.position if step.is_ordered and not step.is_placeholder else None
-
-
 class Line:
     def __init__(self) -> None:
         self._expected: list[tuple[float, str]] = []  # A heap of what an earlier pass saw, and this one has not yet.
@@ -28,9 +22,20 @@ class Line:
         self._arrivals = itertools.count()
 
     def expect(self, step: Step) -> None:
-        if (place := place_of(step)) is not None and self._places.get(step.name) != place:
-            self._places[step.name] = place
-            heapq.heappush(self._expected, (place, step.name))
+        """The code has yet to reach this row."""
+        if step.cancelled and (step.has_result or step.position > step.cancelled[0]):
+            self.expect_cancellation(step)
+        elif step.cancelled or (step.is_ordered and not step.is_placeholder):
+            self._put(step.name, step.position)
+
+    def expect_cancellation(self, step: Step) -> None:
+        assert step.cancelled
+        self._put(step.name, step.cancelled[0] + 0.5)
+
+    def _put(self, name: str, place: float) -> None:
+        if self._places.get(name) != place:
+            self._places[name] = place
+            heapq.heappush(self._expected, (place, name))
 
     def strike(self, name: str) -> None:
         """Expect it no longer."""

@@ -46,7 +46,8 @@ class Pass:
     ) -> None:
         self.context, self.turn, self.lanes, self.replayable = context, turn, lanes, replayable
         self.ending: Ending | None = None  # Set as it closes, unless its ending is in the store already.
-        self.life, self.past, self.recorder = Life(context), Past(stored), Recorder(context, turn)
+        self.life, self.recorder = Life(context), Recorder(context, turn)
+        self.past = Past(stored, turn.notes.get("unmet_accepted", ()))
         self.scheduler = Scheduler(context, self, self.past)
         self.output = Output(context, turn, stored, self.recorder)
         self.resting = Resting(context, self.scheduler, self.recorder, self.output, self.close)
@@ -101,13 +102,7 @@ class Pass:
         """The function of a step, or with None the turn function, is about to run. It must come to what it stored."""
         for step in self.past.due(inside):
             self.scheduler.line.expect(step)
-            if self._is_binding(step):
-                self.past.unmet[step.name] = step
-
-    def _is_binding(self, step: Step) -> bool:
-        """Whether the turn is held if its code goes on without this row."""
-        acts = step.kind in ("effect", "ask") and not step.is_placeholder
-        return acts and step.name not in self.turn.notes.get("unmet_accepted", ())
+            self.past.require(step)
 
     # A verb, from its call to its result
 
@@ -156,7 +151,7 @@ class Pass:
     def _stage_of(self, verb: Verb) -> Stage:
         step = verb.step
         if step and step.cancelled:
-            self.scheduler.line.expect(step)
+            self.scheduler.line.expect_cancellation(step)
             return Stage.DOOMED
         if step and not step.has_result:
             self.scheduler.line.strike(step.name)
@@ -242,8 +237,8 @@ class Pass:
         verb.dropped = True
         if self.is_running() and verb.ordered:
             self.scheduler.line.strike(verb.name)
-            if verb.step and self._is_binding(verb.step) and self._was_received(verb, verb.step):
-                self.past.unmet[verb.name] = verb.step
+            if verb.step and self.past.is_binding(verb.step) and self._was_received(verb, verb.step):
+                self.past.require(verb.step)
             elif verb.stage is not Stage.DOOMED:
                 # If a time-out did this, it began within this pass, so it is no longer than the pass has lasted.
                 verb.cancelled = self.scheduler.handed, round(time.monotonic() - self._began, 3)
@@ -257,14 +252,15 @@ class Pass:
         verb.abandon()
 
     def _was_received(self, verb: Verb, step: Step) -> bool:
-        """Whether the pass that stored this result did not cancel its verb, as this one has.
+        """Whether an earlier pass took the stored result that this one has cancelled, as a late time-out does.
 
         A crash can lose the record of a cancellation. But then another result led to it, and nothing was stored since.
         """
         if verb.found_at is None:
             return False
-        went_on = any(later.position > step.position for later in self.past.unmet.values())
-        return went_on or verb.found_at == self.scheduler.handed
+        # Format 1, whose effects have no digest, kept no such record for an effect that had returned.
+        recorded = step.kind == "ask" or step.digest is not None
+        return verb.found_at == self.scheduler.handed or (recorded and self.past.has_unmet_after(step))
 
     def reprieve(self, verb: Verb) -> None:
         def go_on(step: Step) -> None:

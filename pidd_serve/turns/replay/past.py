@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from pidd_serve.errors import BadValueError
 from pidd_serve.limits import INLINE_RESULT_CHARS
@@ -10,7 +10,8 @@ from pidd_serve.store.rows import Step
 
 
 class Past:
-    def __init__(self, stored: list[Step]) -> None:
+    def __init__(self, stored: list[Step], accepted: Container[str]) -> None:
+        self._accepted = accepted  # The effects and asks that a person lets the turn go on without.
         self.rows: dict[str, Step] = {}
         self.reached: set[str] = set()
         self.unmet: dict[str, Step] = {}  # The effects and asks that the pass must reach before it may act.
@@ -32,6 +33,17 @@ class Past:
                 yield step
             if name in self._inside and (step is None or (step.is_placeholder and not step.cancelled)):
                 yield from self.due(name)
+
+    def require(self, step: Step) -> None:
+        """The pass must come to this row before it may act, if it is an effect's or an ask's."""
+        if self.is_binding(step):
+            self.unmet[step.name] = step
+
+    def is_binding(self, step: Step) -> bool:
+        return step.kind in ("effect", "ask") and not step.is_placeholder and step.name not in self._accepted
+
+    def has_unmet_after(self, step: Step) -> bool:
+        return any(later.position > step.position for later in self.unmet.values())
 
     def has_inside(self, name: str) -> bool:
         return name in self._inside
