@@ -13,9 +13,11 @@ from pidd_serve.errors import (
     BadValueError,
     BusyError,
     ConflictError,
+    DeployFailedError,
     EffectInterrupted,
     FencedError,
     ForbiddenError,
+    GoneError,
     HeadersTooLargeError,
     HeldError,
     HookFailedError,
@@ -46,11 +48,12 @@ from pidd_serve.util.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from pidd_serve.access.tokens import make_token
-    from pidd_serve.client import DoorClient, TurnStream, UnreachableError
+    from pidd_serve.client import DoorClient, HostClient, TurnStream, UnreachableError
     from pidd_serve.door.app import App
     from pidd_serve.door.hook import DoorContext, DoorHook
     from pidd_serve.door.inputs import DoorInput
     from pidd_serve.harnesses.model import ModelAgent, Tool
+    from pidd_serve.host.local import LocalHost, local_host
     from pidd_serve.host.place import PlaceOutcome, local_place
     from pidd_serve.http.mount import MountedDoor, create_asgi_app
     from pidd_serve.process.serve import serve_run
@@ -70,6 +73,7 @@ __all__ = [
     "BadValueError",
     "BusyError",
     "ConflictError",
+    "DeployFailedError",
     "DoorClient",
     "DoorContext",
     "DoorHook",
@@ -77,10 +81,13 @@ __all__ = [
     "EffectInterrupted",
     "FencedError",
     "ForbiddenError",
+    "GoneError",
     "HeadersTooLargeError",
     "HeldError",
     "HookFailedError",
+    "HostClient",
     "Lanes",
+    "LocalHost",
     "MethodNotAllowedError",
     "MismatchError",
     "ModelAgent",
@@ -117,6 +124,7 @@ __all__ = [
     "door_entries",
     "door_took",
     "fork_run",
+    "local_host",
     "local_place",
     "make_token",
     "open_run",
@@ -126,8 +134,9 @@ __all__ = [
 
 _MODULES = {
     "access.tokens": ("make_token",),
-    "client": ("DoorClient", "TurnStream", "UnreachableError"),
+    "client": ("DoorClient", "HostClient", "TurnStream", "UnreachableError"),
     "harnesses.model": ("ModelAgent", "Tool"),
+    "host.local": ("LocalHost", "local_host"),
     "host.place": ("PlaceOutcome", "local_place"),
     "door.app": ("App",),
     "door.hook": ("DoorContext", "DoorHook"),

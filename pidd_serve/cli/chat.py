@@ -14,7 +14,16 @@ from pidd_serve.cli.terminal_ui import status_text
 from pidd_serve.cli.terminal_ui.connect import add_target, connect, reworded
 from pidd_serve.cli.terminal_ui.screen import Screen
 from pidd_serve.cli.terminal_ui.turn_printer import TurnPrinter
-from pidd_serve.errors import BadRequestError, ConflictError, PiddError, UnauthorizedError, UnavailableError, UsageError
+from pidd_serve.errors import (
+    BadRequestError,
+    ConflictError,
+    NotFoundError,
+    PiddError,
+    UnauthorizedError,
+    UnavailableError,
+    UsageError,
+)
+from pidd_serve.protocol.addresses import split_run
 from pidd_serve.protocol.codec import decode_body
 from pidd_serve.protocol.wire import Json, as_text, text_of
 from pidd_serve.util.terminal import one_line
@@ -75,9 +84,12 @@ class _Chat:
     def run(self) -> None:
         """Talk until the input ends, which raises `EOFError`."""
         self._screen.status("connecting")
-        status = self._call(self._client.status())
+        status = self._status()
         if self._interactive:
             _enable_line_editing()
+        if self._interactive and not status:
+            self._screen.line("Your first message creates this run. /help lists the keys and commands.")
+        elif self._interactive:
             harness = f" ({status['harness']})" if "harness" in status else ""  # A chat token is not told.
             self._screen.line(one_line(f"{status['run']}{harness}. /help lists the keys and commands."))
             self._show_history()
@@ -98,6 +110,15 @@ class _Chat:
                 hint = " /retry goes back to the turn." if isinstance(error, UnavailableError) else ""
                 self._screen.line(one_line(error.message) + hint, dim=False)
             joining = False
+
+    def _status(self) -> Json:
+        """Empty for a run that its host has yet to create."""
+        try:
+            return self._call(self._client.status())
+        except NotFoundError:
+            if split_run(self._client.address)[1] is None:
+                raise
+            return {}
 
     def _show_history(self) -> None:
         view = TurnPrinter(self._screen)

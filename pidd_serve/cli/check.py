@@ -8,14 +8,15 @@ from typing import Final
 
 from pidd_serve.cli.main import complain
 from pidd_serve.errors import BadStoreError, PiddError
+from pidd_serve.host.outside import missing_run, run_directories
 from pidd_serve.run.layout import Layout
-from pidd_serve.run.record import no_run
 from pidd_serve.store.audit import audit
 from pidd_serve.util.terminal import one_line
 
 EXAMPLES: Final = """\
   pidd-serve check runs/demo
   pidd-serve check runs/*
+  pidd-serve check data
   pidd-serve check runs/* --app new_agent.py:app
 
 It reads the whole store, changes nothing, and may run beside an instance. It exits 65 if a rule is broken.
@@ -24,13 +25,13 @@ With --app it replays each open turn against that code instead, and exits 65 if 
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("dirs", metavar="DIR", nargs="+", help="a run's directory")
+    parser.add_argument("dirs", metavar="DIR", nargs="+", help="a run's directory, or a host's for all its runs")
     parser.add_argument("--app", metavar="MODULE:NAME", help="tell which open turns this code would hold")
 
 
 def main(args: argparse.Namespace) -> int:
     check, code = _check_rules if args.app is None else _checker_for(args.app), 0
-    for dir in args.dirs:
+    for dir in (each for given in args.dirs for each in run_directories(given)):
         try:
             check(dir)
         except PiddError as error:  # One bad run must not hide the others.
@@ -67,7 +68,7 @@ class WouldHoldError(PiddError):
 def _check_rules(dir: str) -> None:
     layout = Layout(dir)
     if not layout.has_run():
-        raise no_run(dir)
+        raise missing_run(dir)
     report = audit(layout.store)
     for violation in report.violations:
         print(one_line(f"{dir}: {violation}"))

@@ -10,12 +10,10 @@ from typing import Final
 
 from pidd_serve.cli.flags import Flag, add_flags, settings
 from pidd_serve.cli.terminal_ui.connect import reworded
-from pidd_serve.client.transport import Transport
+from pidd_serve.client import HostClient
 from pidd_serve.errors import DeployFailedError, UnauthorizedError, UsageError
-from pidd_serve.protocol.codec import decode
 from pidd_serve.protocol.wire import Json
 from pidd_serve.run.root import Root
-from pidd_serve.run.token import find_token_file
 from pidd_serve.util.terminal import printable
 
 EXAMPLES: Final = """\
@@ -36,14 +34,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    target, token_file = args.target, settings(args, _FLAGS).get("token_file")
-    if os.path.isdir(dir := os.path.expanduser(target)):
-        try:
-            target, token_file = Root(dir).address.read_text().strip(), token_file or find_token_file(dir)
-        except FileNotFoundError:
-            raise UsageError(f"No host has served {dir}. Give the ROOT of `pidd-serve host`, or its URL.") from None
+    if os.path.isdir(dir := os.path.expanduser(args.target)) and not Root(dir).exists():
+        raise UsageError(f"No host has served {dir}. Give the ROOT of `pidd-serve host`, or its URL.")
     try:
-        reply = asyncio.run(_deploy(Transport(target, None, token_file, 0, 0, None), args.force))
+        reply = asyncio.run(_deploy(HostClient(args.target, retry_for=0, **settings(args, _FLAGS)), args.force))
     except UnauthorizedError as error:
         raise reworded(error) from None
     except DeployFailedError as error:
@@ -53,10 +47,6 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
-async def _deploy(transport: Transport, force: bool) -> Json:
-    try:
-        async with transport.open("/deploy", b'{"force":true}' if force else b"{}", None, waits=True) as response:
-            reply: Json = decode(await response.aread())
-            return reply
-    finally:
-        await transport.aclose()
+async def _deploy(host: HostClient, force: bool) -> Json:
+    async with host:
+        return await host.deploy(force=force)

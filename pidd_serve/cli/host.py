@@ -24,6 +24,7 @@ from pidd_serve.options import Options
 from pidd_serve.process.listen import Inheritance
 from pidd_serve.process.serve import refuse_waiting
 from pidd_serve.process.signals import kill_after_s
+from pidd_serve.process.supervisor_link import SupervisorLink
 from pidd_serve.run.root import Root
 from pidd_serve.util import logs, system
 
@@ -49,8 +50,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, "settings of each instance", INSTANCE_FLAGS)
 
 
+def on_usage_error(error: PiddError) -> None:
+    uvloop.run(refuse_waiting(Inheritance.take().listener, error, Options()))
+
+
 def main(args: argparse.Namespace) -> int:
     inheritance = Inheritance.take()
+    try:
+        command, options, chosen = _read_settings(args)
+    except PiddError as error:
+        uvloop.run(refuse_waiting(inheritance.listener, error, Options()))
+        raise
+    Secrets().hide_from_children()  # Our environment holds the same keys as an instance's.
+    with contextlib.suppress(OSError, ValueError):  # Each stream takes a descriptor.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    gc.freeze()
+    uvloop.run(_serve(command, options, chosen, inheritance))
+    return 0
+
+
+def _read_settings(args: argparse.Namespace) -> tuple[LaunchCommand, Options, HostSettings]:
     given, own = settings(args, INSTANCE_FLAGS), settings(args, _FLAGS)
     logs.configure(as_json=given.get("log_format") == "json")
     root = Root(args.dir)
@@ -58,12 +77,7 @@ def main(args: argparse.Namespace) -> int:
     watched = [os.path.expanduser(prompt[1:])] if prompt.startswith("@") else []
     chosen = HostSettings(own.get("max_live"), not own.get("no_fork"), own.get("reload", False), watched)
     command = LaunchCommand(root.dir, typed_flags(args, (*HARNESS_FLAGS, *INSTANCE_FLAGS)), os.environ, os.getcwd())
-    Secrets().hide_from_children()  # Our environment holds the same keys as an instance's.
-    with contextlib.suppress(OSError, ValueError):  # Each stream takes a descriptor.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    gc.freeze()
-    uvloop.run(_serve(command, host_options(root, options_from(given)), chosen, inheritance))
-    return 0
+    return command, host_options(root, options_from(given)), chosen
 
 
 async def _serve(command: LaunchCommand, options: Options, chosen: HostSettings, inheritance: Inheritance) -> None:
@@ -73,10 +87,25 @@ async def _serve(command: LaunchCommand, options: Options, chosen: HostSettings,
         system.notify_host(inheritance.notify_socket, f"EXTEND_TIMEOUT_USEC={kill_after_s(options) * 1e6:.0f}")
         host.stop()
 
+    link = inheritance.listener and inheritance.listener.link  # To the program that called `local_host`.
+
+    def hear_program(link: SupervisorLink) -> None:
+        """It asks for a stop, or has died. Ctrl-C may have reached us both, and must not count twice."""
+        loop.remove_reader(link.fd)
+        if not host.stopping:
+            stop()
+
+    def ready() -> None:
+        system.notify_host(inheritance.notify_socket, "READY=1")
+        if link:
+            link.report(opened=True)
+
+    if link:
+        loop.add_reader(link.fd, hear_program, link)
     for number, handler in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, host.deploy)):
         loop.add_signal_handler(number, handler)
     try:
-        await host.serve(inheritance.listener, lambda: system.notify_host(inheritance.notify_socket, "READY=1"))
+        await host.serve(inheritance.listener, ready)
     except PiddError as error:
         await refuse_waiting(inheritance.listener, error, options)
         raise

@@ -3,22 +3,34 @@
 from __future__ import annotations
 
 import argparse
+import asyncio
+import contextlib
 import sys
 import time
 from collections.abc import Iterator
 from typing import Final
 
 from pidd_serve.cli.journal_text import JournalText
-from pidd_serve.protocol.codec import decode, describe
+from pidd_serve.cli.terminal_ui.connect import (
+    add_connection_flags,
+    client_options,
+    connect,
+    is_address,
+    refuse_root,
+    reworded,
+)
+from pidd_serve.errors import UnauthorizedError
+from pidd_serve.protocol.codec import decode, describe, encode
 from pidd_serve.run.layout import Layout
-from pidd_serve.run.record import no_run, read_address, read_store
-from pidd_serve.run.token import find_token_file
+from pidd_serve.run.record import no_run, read_store
+from pidd_serve.run.served import look_up
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.schema import damaged
 
 EXAMPLES: Final = """\
   pidd-serve log runs/demo
   pidd-serve log runs/demo --follow
+  pidd-serve log http://127.0.0.1:8700/runs/ada --token-file token
   pidd-serve log runs/demo --json | jq 'select(.kind == "door.turn")'
 """
 
@@ -28,25 +40,48 @@ _PAGES_PER_READ: Final = 8
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("dir", metavar="DIR", help="a run's directory")
+    parser.add_argument("target", metavar="TARGET", help="a run's directory, URL or unix:PATH")
     parser.add_argument("--json", action="store_true", help="print one entry a line")
     parser.add_argument("--follow", "-f", action="store_true", help="keep printing new entries, until Ctrl-C")
+    add_connection_flags(parser)
 
 
 def main(args: argparse.Namespace) -> int:
-    layout = Layout(args.dir)
-    story = JournalText(read_address(args.dir), find_token_file(args.dir))
     try:
-        for entries in _batches(layout, follow=args.follow):
-            if args.json:
-                sys.stdout.buffer.write(b"\n".join(entries) + b"\n")
-            else:
-                sys.stdout.writelines(_told(story, entries, layout))
-            sys.stdout.flush()
+        if is_address(args.target):
+            asyncio.run(_print_stream(args))
+        else:
+            _print_store(args)
+    except UnauthorizedError as error:
+        raise reworded(error) from None
     except KeyboardInterrupt:
         if not args.follow:
             raise
     return 0
+
+
+async def _print_stream(args: argparse.Namespace) -> None:
+    """It reads `/events`, since under a host that wakes nothing and `/entries` does."""
+    async with connect(args) as door, contextlib.aclosing(door.events()) as events:
+        story = JournalText(door.address, client_options(args).get("token_file"))
+        async for event in events:
+            entries = event.get("entries") or ([event["entry"]] if "entry" in event else [])
+            sys.stdout.writelines(f"{encode(entry)}\n" if args.json else story.tell(entry) for entry in entries)
+            sys.stdout.flush()
+            if not args.follow:
+                return
+
+
+def _print_store(args: argparse.Namespace) -> None:
+    refuse_root(args.target)
+    layout, served = Layout(args.target), look_up(args.target)
+    story = JournalText(served.address, client_options(args).get("token_file", served.token_file))
+    for entries in _batches(layout, follow=args.follow):
+        if args.json:
+            sys.stdout.buffer.write(b"\n".join(entries) + b"\n")
+        else:
+            sys.stdout.writelines(_told(story, entries, layout))
+        sys.stdout.flush()
 
 
 def _told(story: JournalText, entries: list[bytes], layout: Layout) -> Iterator[str]:

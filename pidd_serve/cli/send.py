@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 EXAMPLES: Final = """\
   pidd-serve send runs/demo "What changed today?"
+  pidd-serve send data/runs/ada "Hello"       # under a host, which creates the run if need be
   git diff | pidd-serve send http://127.0.0.1:8700 - > review.md
   pidd-serve send unix:demo.sock "Pay invoice 7" --request-id invoice-7 --json
 

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Collection
+import asyncio
+from collections.abc import Collection, Iterator
 from typing import Final
 
 from pidd_serve.cli.flags import words
 from pidd_serve.cli.main import complain
-from pidd_serve.errors import PiddError, UsageError
-from pidd_serve.limits import KIB
+from pidd_serve.cli.terminal_ui.connect import add_connection_flags, client_options, is_address, reworded
+from pidd_serve.errors import AppError, NotFoundError, PiddError, UnauthorizedError, UsageError
+from pidd_serve.host.outside import missing_run, open_failures, run_directories
+from pidd_serve.limits import KIB, MAX_PAGE_RUNS
+from pidd_serve.protocol.addresses import split_run
 from pidd_serve.protocol.codec import encode
 from pidd_serve.protocol.wire import Json, as_text
 from pidd_serve.run.layout import Layout
-from pidd_serve.run.record import no_run, read_store, record_of
+from pidd_serve.run.record import read_store, record_of
 from pidd_serve.run.summary import RUN_STATES, size_bytes, summary
 from pidd_serve.util import clock
 from pidd_serve.util.terminal import one_line
@@ -22,6 +26,8 @@ EXAMPLES: Final = """\
   pidd-serve status runs/*
   pidd-serve status runs/* --state asking,held
   pidd-serve status runs/demo --json
+  pidd-serve status data --state asking
+  pidd-serve status http://127.0.0.1:8700 --token-file token
 """
 
 _HEADINGS: Final = ("RUN", "STATUS", "GENERATION", "HOLDER", "STATE", "ASKS", "HELD", "SIZE", "NEXT WAKE", "DETAIL")
@@ -29,37 +35,78 @@ _MAX_DETAIL_CHARS: Final = 80
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("dirs", metavar="DIR", nargs="+", help="a run's directory")
+    parser.add_argument(
+        "targets", metavar="TARGET", nargs="+", help="a run's directory, a host's, or the URL of a host or of its run"
+    )
     parser.add_argument(
         "--state", action="append", help=f"show only runs in these states: any of {', '.join(RUN_STATES)}"
     )
     parser.add_argument("--json", action="store_true", help="print one record a line")
+    add_connection_flags(parser)
 
 
 def main(args: argparse.Namespace) -> int:
     wanted = _states(args.state)
     rows: list[tuple[str, ...]] = []
     code = 0
-    for dir in args.dirs:
-        try:
-            record = _read(dir)
-        except PiddError as error:  # One bad run must not hide the others.
-            code = max(code, complain(error))
-            if isinstance(error, UsageError):
-                continue
-            record = {"run": Layout(dir).dir.name, "state": "broken", "error": error.code, "message": error.message}
-        if record["state"] not in wanted:
-            continue
-        record["bytes"] = size_bytes(dir)
-        if args.json:
-            print(encode(record))
+    for found in _records(args, wanted):
+        if isinstance(found, PiddError):  # One bad run must not hide the others.
+            code = max(code, complain(found))
+        elif args.json:
+            print(encode(found))
         else:
-            rows.append(tuple(map(one_line, _row(record))))
+            rows.append(tuple(map(one_line, _row(found))))
     if rows:
         widths = [max(map(len, column)) for column in zip(_HEADINGS, *rows, strict=True)]
         for row in (_HEADINGS, *rows):
             print("  ".join(map(str.ljust, row, widths)).rstrip())
     return code
+
+
+def _records(args: argparse.Namespace, wanted: Collection[str]) -> Iterator[Json | PiddError]:
+    for target in args.targets:
+        try:
+            if is_address(target):
+                yield from asyncio.run(_ask_host(target, args, wanted))
+            else:
+                yield from _read_directories(run_directories(target), wanted)
+        except PiddError as error:
+            yield reworded(error) if isinstance(error, UnauthorizedError) else error
+
+
+def _read_directories(dirs: list[str], wanted: Collection[str]) -> Iterator[Json | PiddError]:
+    failures = open_failures(dirs)
+    for dir in dirs:
+        try:
+            record = _read(dir)
+            if failure := failures.get(Layout(dir).dir):
+                record |= {"state": "broken", "error": AppError.code, "message": failure}
+        except PiddError as error:
+            yield error
+            if isinstance(error, UsageError):
+                continue
+            record = {"run": Layout(dir).dir.name, "state": "broken", "error": error.code, "message": error.message}
+        if record["state"] in wanted:
+            yield {**record, "bytes": size_bytes(dir)}
+
+
+async def _ask_host(target: str, args: argparse.Namespace, wanted: Collection[str]) -> list[Json]:
+    options = client_options(args)
+    from pidd_serve.client import HostClient
+    from pidd_serve.client.target import parse_target
+
+    address, name = split_run(str(parse_target(target)))
+    async with HostClient(address, **options) as host:
+        if name is not None:
+            runs = [await host.info(name)]
+        else:
+            states = [None] if set(wanted) == set(RUN_STATES) else wanted
+            try:
+                runs = [run for state in states async for run in host.iter_runs(state=state, page_size=MAX_PAGE_RUNS)]
+            except NotFoundError:
+                raise UsageError(f"{address} is not a host. For a run that has none, give its directory.") from None
+    by_name = {run["name"]: run for run in runs}  # A run may change its state between two lists.
+    return [{"run": name, **run} for name, run in sorted(by_name.items()) if run["state"] in wanted]
 
 
 def _states(given: list[str] | None) -> Collection[str]:
@@ -75,14 +122,16 @@ def _read(dir: str) -> Json:
         layout, lambda reads: {**record_of(layout, reads), **summary(reads), "heldCount": reads.held_count()}
     )
     if record is None:
-        raise no_run(dir)
+        raise missing_run(dir)
     return record
 
 
 def _row(record: Json) -> tuple[str, ...]:
     holder, wake_at = record.get("holder"), record.get("wakeAt")
     process = "-"
-    if holder:
+    if record.get("live"):
+        process = "live"
+    elif holder:
         process = f"pid {holder['pid']} " + (f"alive {holder['address'] or ''}".strip() if holder["alive"] else "dead")
     detail = _detail(record)
     return (
@@ -91,9 +140,9 @@ def _row(record: Json) -> tuple[str, ...]:
         str(record.get("generation", "-")),
         process,
         record["state"],
-        str(len(record["asks"])) if "asks" in record else "-",
-        str(record.get("heldCount", "-")),
-        _size(record["bytes"]),
+        _count(record.get("asks")),
+        _count(record.get("heldCount", record.get("held"))),
+        _size(record["bytes"] or 0),
         "-" if wake_at is None else f"{clock.format_ms(wake_at)} ({_from_now(wake_at)})",
         detail if len(detail) <= _MAX_DETAIL_CHARS else detail[:_MAX_DETAIL_CHARS] + "...",
     )
@@ -103,11 +152,17 @@ def _detail(record: Json) -> str:
     """What the app said of the run, or else what a person should see to first."""
     if record.get("detail") is not None:
         return as_text(record["detail"])
+    if "live" in record:  # A host's list has only counts.
+        return str(record.get("message", ""))
     if record.get("held"):
         return f"{record['held'][-1]['requestId']}: {record['held'][-1].get('reason', 'held')}"
     if record.get("asks"):
         return f"{record['asks'][0]['id']}: {as_text(record['asks'][0]['question'])}"
-    return str(record.get("error", ""))
+    return f"{record['error']}: {record['message']}" if "error" in record else ""
+
+
+def _count(items: list[Json] | int | None) -> str:
+    return "-" if items is None else str(items if isinstance(items, int) else len(items))
 
 
 def _size(count: int) -> str:

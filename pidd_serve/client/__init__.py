@@ -1,7 +1,8 @@
-"""An async client for a door. It uses only the public routes."""
+"""Async clients for a door and for a host. They use only the public routes."""
 
+from pidd_serve.client.connections import UnreachableError
 from pidd_serve.client.door import DoorClient
-from pidd_serve.client.transport import UnreachableError
+from pidd_serve.client.host import HostClient
 from pidd_serve.client.turn import TurnStream
 
-__all__ = ["DoorClient", "TurnStream", "UnreachableError"]
+__all__ = ["DoorClient", "HostClient", "TurnStream", "UnreachableError"]

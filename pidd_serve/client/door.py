@@ -4,59 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import AsyncGenerator, Callable, Sequence
-from typing import Any, Final, Self
+from collections.abc import AsyncGenerator, Sequence
+from typing import Any
 
+from pidd_serve.client.base import Client
 from pidd_serve.client.events import StreamPosition, read_events
-from pidd_serve.client.transport import Transport
 from pidd_serve.client.turn import TurnStream, submit_and_wait
-from pidd_serve.errors import PiddError, UsageError
-from pidd_serve.options import StrPath
+from pidd_serve.errors import UsageError
 from pidd_serve.protocol.curl import curl_command
 from pidd_serve.protocol.wire import Content, Json, WhenBusy
 
-# Long enough for a deploy: a drain, an abort, a close and the next start.
-RETRY_FOR_S: Final = 60.0
-# A door that has never answered is more likely misspelt than restarting.
-CONNECT_FOR_S: Final = 10.0
 
-
-class DoorClient:
+class DoorClient(Client):
     """An async client for one run. Replies are the wire's dicts, and refusals are raised as typed `PiddError`s.
 
     `target` is a URL, `unix:PATH`, or a served directory, which also supplies the token. While the door is away a
     call is sent again unchanged, for `retry_for` seconds, or for `connect_for` if the door has never answered.
     `on_retry` is given each error that leads to another try.
     """
-
-    def __init__(
-        self,
-        target: StrPath,
-        token: str | None = None,
-        *,
-        token_file: StrPath | None = None,
-        retry_for: float | None = None,
-        connect_for: float | None = None,
-        on_retry: Callable[[PiddError], object] | None = None,
-    ) -> None:
-        if connect_for is None:
-            connect_for = CONNECT_FOR_S if retry_for is None else retry_for
-        retry_for = RETRY_FOR_S if retry_for is None else retry_for
-        for seconds in (retry_for, connect_for):
-            if not (isinstance(seconds, int | float) and seconds >= 0):
-                raise UsageError(f"The time to retry for must be a number of seconds, 0 or more, not {seconds!r}.")
-        self._transport = Transport(target, token, token_file, retry_for, connect_for, on_retry)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        await self.aclose()
-
-    async def aclose(self) -> None:
-        await self._transport.aclose()
-
-    close = aclose
 
     async def submit(
         self,
@@ -133,11 +98,6 @@ class DoorClient:
             async for _ in frames:
                 while position.pending:
                     yield position.pending.popleft()
-
-    @property
-    def reached(self) -> bool:
-        """Whether the door has ever been there for this client."""
-        return self._transport.reached
 
     def curl(self, route: str, body: Json) -> str:
         """The curl command that would POST a body to this door. It names the token's file, never the token."""

@@ -9,7 +9,8 @@ from collections.abc import AsyncGenerator
 import httpx
 from httpx_sse import EventSource, ServerSentEvent
 
-from pidd_serve.client.transport import Backoff, ConnectionLost, Transport
+from pidd_serve.client.connections import ConnectionLost
+from pidd_serve.client.transport import Backoff, Transport
 from pidd_serve.errors import UnavailableError
 from pidd_serve.protocol.codec import decode
 from pidd_serve.protocol.states import OPEN_STATES

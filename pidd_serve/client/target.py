@@ -1,26 +1,19 @@
-"""What a client is pointed at: a URL, a Unix socket, or a run's directory."""
+"""What a client is pointed at: a URL, a Unix socket, or the directory of a run or a host."""
 
 from __future__ import annotations
 
 import os
 import re
 from pathlib import Path
-from typing import NamedTuple
 
 import httpx
 
 from pidd_serve.access.token_files import read_token
 from pidd_serve.errors import UsageError
 from pidd_serve.options import StrPath
+from pidd_serve.protocol.addresses import run_address
 from pidd_serve.protocol.curl import reachable
-
-
-class Served(NamedTuple):
-    """What a directory says of its door."""
-
-    address: str
-    generation: int
-    alive: bool
+from pidd_serve.run.root import Root
 
 
 def parse_target(target: StrPath) -> str | Path:
@@ -31,6 +24,10 @@ def parse_target(target: StrPath) -> str | Path:
     path = Path(os.path.abspath(os.path.expanduser(text.removeprefix("unix:"))))
     if text and os.path.isdir(text if text[0] != "~" else path):
         return path
+    if not text.startswith("unix:") and "://" not in text and Root.of_run(path):
+        return path  # A submit will create it.
+    if path.parent.name == "runs" and os.path.exists(socket := path.parent.parent) and socket.is_socket():
+        return run_address(f"unix:{socket}", path.name)
     if (text.startswith("unix:") and text != "unix:") or (os.path.exists(path) and path.is_socket()):
         return f"unix:{path}"
     if re.fullmatch(r"([\w.-]+|\[[\w:.]+\]):\d+(/.*)?", text):
@@ -55,22 +52,6 @@ def _checked_url(text: str) -> str:
     if url.userinfo or url.query:
         raise UsageError("The target's URL must have no user, password or query. Give a token with --token-file.")
     return reachable(str(url.copy_with(fragment=None)).rstrip("/"))
-
-
-def look_up(dir: Path) -> Served:
-    from pidd_serve.run.record import no_run, read_address, read_run_status
-
-    record = read_run_status(dir)
-    if record is None:
-        raise no_run(dir)
-    holder = record["holder"]
-    address = holder["address"] if holder else read_address(dir)
-    if address is None:
-        raise UsageError(
-            f"The run in {dir} has no address of its own. Serve it with `pidd-serve run`, "
-            "or give the URL of the app that it is mounted in."
-        )
-    return Served(reachable(address), record["generation"], bool(holder and holder["alive"]))
 
 
 def checked_token(token: str | None, token_file: StrPath | None) -> str | None:

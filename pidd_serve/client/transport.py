@@ -1,28 +1,29 @@
-"""Gets one request to a door and its reply back, through parks and restarts."""
+"""Gets one request to a door or a host, and its reply back, through parks and restarts."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-import os
-import ssl
+import copy
 import time
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 
 import httpx
 
 from pidd_serve import errors
-from pidd_serve.client.target import Served, checked_token, look_up, parse_target
+from pidd_serve.client.connections import ConnectionLost, Connections, UnreachableError
+from pidd_serve.client.target import checked_token, parse_target
 from pidd_serve.errors import PiddError, TooManyWaitersError, UnavailableError, UnknownOutcomeError, UsageError
-from pidd_serve.http.guard import is_loopback
 from pidd_serve.limits import PING_INTERVAL_S
 from pidd_serve.options import StrPath
+from pidd_serve.protocol.addresses import run_address
 from pidd_serve.protocol.codec import decode, encode_value
+from pidd_serve.protocol.curl import reachable
 from pidd_serve.protocol.wire import Json
-from pidd_serve.run.token import find_token_file
-from pidd_serve.util import system
+from pidd_serve.run.root import Root
+from pidd_serve.run.served import Served, look_up
 
 _CONNECT_TIMEOUT_S: Final = 10.0
 # A stream is pinged, and any other reply comes within the opening wait and the default submit timeout.
@@ -34,7 +35,8 @@ _LONGEST_PAUSE_S: Final = 1.0
 _REACHED_AFTER_S: Final = 1.0
 # A request with no token is refused while the run is still opening. Its new generation shows within this time.
 _OPEN_WAIT_S: Final = 3.0
-_REPLY_KEYS: Final = {"run", "entries", "result"}  # Every reply of a door has one of these.
+_REPLY_KEYS: Final = {"run", "entries", "result", "runs", "asks", "live", "openapi"}  # Each of our replies has one,
+_HEALTHY: Final = {"status": "ok"}  # or is this.
 _GATEWAY_STATUSES: Final = (502, 503, 504)
 _ERRORS: Final = {
     kind.code: kind
@@ -42,16 +44,6 @@ _ERRORS: Final = {
     if isinstance(kind, type) and issubclass(kind, PiddError) and "code" in vars(kind)
     if kind.http_status != 500 or kind is errors.HookFailedError
 }
-
-
-class UnreachableError(UnavailableError):
-    """No door answered."""
-
-    code = "UNREACHABLE"
-
-
-class ConnectionLost(UnreachableError):
-    """The connection broke when the door may already have had the request."""
 
 
 class Backoff:
@@ -70,9 +62,10 @@ class Backoff:
         transport, now = self._transport, time.monotonic()
         self._since = self._since or now
         # A connection that breaks, and then nothing listening, is a door that died before its first reply.
-        transport.reached |= self._was_lost and type(error) is UnreachableError
+        connections = transport.connections
+        connections.reached |= self._was_lost and type(error) is UnreachableError
         self._was_lost = isinstance(error, ConnectionLost)
-        left_s = self._since + (transport.retry_for if transport.reached else transport.connect_for) - now
+        left_s = self._since + (transport.retry_for if connections.reached else transport.connect_for) - now
         if left_s <= 0:
             raise error
         if transport.on_retry:
@@ -92,53 +85,88 @@ class Transport:
         on_retry: Callable[[PiddError], object] | None,
     ) -> None:
         self._target = parse_target(target)
-        self._token = checked_token(token, token_file)
+        self.token = checked_token(token, token_file)
         self.address, self.token_file = str(self._target), token_file
         self.retry_for, self.connect_for, self.on_retry = retry_for, connect_for, on_retry
-        self.reached = False  # An instance has answered, so one that is missing now is likely to come back.
-        self._pools: dict[tuple[str, bool], httpx.AsyncClient] = {}
-        self._resources = contextlib.AsyncExitStack()
+        self.connections = Connections()
+        self.run: str | None = None  # If the target is a host, and this transport is for one of its runs.
+
+    def for_run(self, name: str, token: str | None) -> Transport:
+        """A transport for a run under this host, on the same connections."""
+        transport = copy.copy(self)
+        transport.run, transport.address = name, run_address(self.address, name)
+        if token is not None:
+            # An empty token must not fall back on the host's, which may do more.
+            transport.token, transport.token_file = checked_token(token, None) or "", None
+        return transport
 
     async def aclose(self) -> None:
-        self._pools = {}
-        await self._resources.aclose()
+        if self.run is None:
+            await self.connections.aclose()
 
     async def call(
-        self, route: str, body: Json | None = None, query: Json | None = None, *, once: bool = False
+        self,
+        route: str,
+        body: Json | None = None,
+        query: Json | None = None,
+        *,
+        method: str | None = None,
+        once: bool = False,
+        waits: bool = False,
+        retry: bool = True,
     ) -> Json:
-        """A GET, or with a body a POST. With `once` it is sent again only if it surely had no effect."""
+        """A GET, or with a body a POST. With `once` it is sent again only if it surely had no effect.
+
+        With `waits`, the reply may take any time.
+        """
         content = None if body is None else encode_value(body, "The request").encode()
-        waits, backoff = bool(body and body.get("wait")), Backoff(self)
+        backoff = Backoff(self)
         while True:
             sent_at = time.monotonic()
             try:
-                async with self.open(route, content, query, waits=waits, fresh=once) as response:
+                async with self.open(route, content, query, method=method, waits=waits, fresh=once) as response:
                     reply = _json_object(await response.aread())
-                if reply is None or not reply.keys() & _REPLY_KEYS:
+                if reply is None or not (reply.keys() & _REPLY_KEYS or reply == _HEALTHY):
                     raise self.not_a_door(response)
                 return reply
             except UnavailableError as error:
-                if isinstance(error, TooManyWaitersError):
-                    raise  # The caller has a way to do without waiting.
+                if not retry or isinstance(error, TooManyWaitersError):  # A caller has a way to do without waiting.
+                    raise
                 if isinstance(error, ConnectionLost) and once:
-                    raise UnknownOutcomeError(
-                        f"{error.message} GET /status shows whether {route} took effect."
-                    ) from None
+                    witness = "The host's log" if route == "/deploy" else "GET /status"
+                    raise UnknownOutcomeError(f"{error.message} {witness} shows whether {route} took effect.") from None
                 if isinstance(error, ConnectionLost) and waits and time.monotonic() - sent_at > _REACHED_AFTER_S:
-                    self.reached = True
+                    self.connections.reached = True
                     backoff.reset()
+                await backoff.pause(error)
+
+    async def text(self, route: str) -> str:
+        """A GET whose reply is not JSON."""
+        backoff = Backoff(self)
+        while True:
+            try:
+                async with self.open(route, None, None) as response:
+                    return (await response.aread()).decode()
+            except UnavailableError as error:
                 await backoff.pause(error)
 
     @contextlib.asynccontextmanager
     async def open(
-        self, route: str, content: bytes | None, query: Json | None, *, waits: bool = False, fresh: bool = False
+        self,
+        route: str,
+        content: bytes | None,
+        query: Json | None,
+        *,
+        method: str | None = None,
+        waits: bool = False,
+        fresh: bool = False,
     ) -> AsyncIterator[httpx.Response]:
         """One try. It gives a 2xx response, or raises: an `UnavailableError` if another try may do better."""
         address, token = await self._locate()
         headers = {} if content is None else {"Content-Type": "application/json"}
-        async with self._exchange(
+        async with self.connections.exchange(
             address,
-            "GET" if content is None else "POST",
+            method or ("GET" if content is None else "POST"),
             route,
             fresh=fresh,
             content=content,
@@ -148,27 +176,13 @@ class Transport:
         ) as response:
             if not response.is_success:
                 raise await self._refusal(response)
-            self.reached = True
+            self.connections.reached = True
             yield response
 
     def not_a_door(self, response: httpx.Response) -> PiddError:
         return UsageError(
             f"What answers at {self.address} is not a door (HTTP {response.status_code}). Check the target's URL."
         )
-
-    @contextlib.asynccontextmanager
-    async def _exchange(
-        self, address: str, method: str, route: str, *, fresh: bool, **request: Any
-    ) -> AsyncIterator[httpx.Response]:
-        try:
-            async with self._pool(address, fresh).stream(method, route, **request) as response:
-                yield response
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, OSError) as error:
-            raise UnreachableError(
-                f"Cannot reach a door at {address}: {_cause(error)}. Check the target, and that the run is served."
-            ) from None
-        except httpx.RequestError as error:
-            raise ConnectionLost(f"The connection to {address} broke before the reply: {_cause(error)}.") from None
 
     async def _refusal(self, response: httpx.Response) -> PiddError:
         body = _json_object(await response.aread()) or {}
@@ -177,68 +191,65 @@ class Transport:
             if response.status_code not in _GATEWAY_STATUSES:
                 return self.not_a_door(response)
             return ConnectionLost(f"The proxy at {self.address} has no reply from the door ({response.status_code}).")
-        self.reached = self.reached or code != UnavailableError.code
+        self.connections.reached |= code != UnavailableError.code
         return error_of(body)
 
     async def _locate(self) -> tuple[str, str | None]:
         """The address and the token. A directory is read each time, since a restart may have changed them."""
         dir = self._target
         if not isinstance(dir, Path):
-            return dir, self._token
+            return self.address, self.token
         served = await asyncio.to_thread(look_up, dir)
-        self.address = served.address
-        self.reached |= served.alive
+        self.address = self._address_of(dir, served)
+        self.connections.reached |= served.alive
         if not served.alive:
-            await self._wake(dir, served)
-        if self._token:
-            return self.address, self._token
-        self.token_file = find_token_file(dir)
+            served = await self._wake(dir, served)
+            self.address = self._address_of(dir, served)
+        if self.token is not None:
+            return self.address, self.token
+        self.token_file = served.token_file
         return self.address, checked_token(None, self.token_file)
 
-    async def _wake(self, dir: Path, before: Served) -> None:
-        """Have the host start the run. Another run may have the address by now, and must get no input or token."""
+    def _address_of(self, dir: Path, served: Served) -> str:
+        if served.address is None and _is_hosted(dir):
+            raise UnreachableError(f"No host has served {dir} yet. Start one with `pidd-serve host`.")
+        if served.address is None:
+            raise UsageError(
+                f"The run in {dir} has no address of its own. Serve it with `pidd-serve run`, "
+                "or give the URL of the app that it is mounted in."
+            )
+        return reachable(served.address if self.run is None else run_address(served.address, self.run))
+
+    async def _wake(self, dir: Path, before: Served) -> Served:
+        """Have the socket's holder start our server. Another may have the address by now, and must get no token."""
+        probe = self.connections.exchange(self.address, "GET", "/status", fresh=True, timeout=_SILENCE_S)
         try:
-            async with self._exchange(before.address, "GET", "/status", fresh=True, timeout=_SILENCE_S) as response:
+            async with probe as response:
                 if response.status_code == UnavailableError.http_status:
                     raise await self._refusal(response)
         except ConnectionLost as error:
             raise UnreachableError(error.message) from None
         deadline = time.monotonic() + (0 if response.is_success else _OPEN_WAIT_S)
-        while (served := await asyncio.to_thread(look_up, dir)).generation == before.generation:
+        while (served := await asyncio.to_thread(look_up, dir)).start == before.start and not served.alive:
             if time.monotonic() >= deadline:
                 raise UnreachableError(
-                    f"The run in {dir} is not served: something else answers at its last address, {before.address}. "
-                    "Start it with `pidd-serve run`."
+                    f"The run in {dir} is not served: something else answers at its last address, {self.address}. "
+                    f"Start it with `pidd-serve {'host' if _is_hosted(dir) else 'run'}`."
                 )
             await asyncio.sleep(_FIRST_PAUSE_S)
-        self.address = served.address
+        return served
 
-    def _pool(self, address: str, fresh: bool) -> httpx.AsyncClient:
-        """A `fresh` pool reuses no connection. A request on one that a park has closed would look like a lost reply."""
-        if (address, fresh) not in self._pools:
-            unix = address.startswith("unix:")
-            url = httpx.URL("http://localhost" if unix else address)
-            limits = httpx.Limits(max_connections=None, max_keepalive_connections=0 if fresh else 20)
-            # Loading certificates takes longer than a turn. A context with none is safe, as it trusts nobody.
-            verify = url.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            path = self._resources.enter_context(system.socket_path(address.removeprefix("unix:"))) if unix else None
-            try:
-                # A transport of our own keeps httpx from using HTTP_PROXY, which must not see local traffic.
-                direct = httpx.AsyncHTTPTransport(verify, uds=path, limits=limits) if is_loopback(url.host) else None
-                pool = httpx.AsyncClient(base_url=url, verify=verify, limits=limits, transport=direct)
-            except (ImportError, ValueError, httpx.InvalidURL):
-                raise UsageError(
-                    "httpx cannot use the proxy in HTTP_PROXY, HTTPS_PROXY or ALL_PROXY. Check them."
-                ) from None
-            self._resources.push_async_callback(pool.aclose)
-            self._pools[address, fresh] = pool
-        return self._pools[address, fresh]
+
+def _is_hosted(dir: Path) -> bool:
+    return Root(dir).exists() or Root.of_run(dir) is not None
 
 
 def error_of(body: Json) -> PiddError:
     """The typed error that the door turned into this reply."""
     error = _ERRORS.get(body["error"], PiddError)(body["message"], status=body.get("status"))
     error.code = body["error"]
+    if isinstance(error, errors.DeployFailedError):
+        error.held = body.get("held", [])
     return error
 
 
@@ -248,13 +259,3 @@ def _json_object(data: bytes) -> Json | None:
     except ValueError:
         return None
     return value if isinstance(value, dict) else None
-
-
-def _cause(error: BaseException) -> str:
-    """The system's own words, which httpx and anyio wrap in vaguer ones."""
-    inner: BaseException | None = error
-    while inner is not None:
-        if isinstance(inner, OSError) and inner.errno and not isinstance(inner, ssl.SSLError):
-            return os.strerror(inner.errno) if inner.errno > 0 else str(inner.strerror)
-        inner = inner.exceptions[0] if isinstance(inner, ExceptionGroup) else inner.__cause__ or inner.__context__
-    return "it timed out" if isinstance(error, httpx.TimeoutException) else str(error).rstrip(".") or "it was closed"

@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from pidd_serve.client.events import StreamPosition, read_events
 from pidd_serve.client.transport import Transport, error_of
-from pidd_serve.errors import TooManyWaitersError
+from pidd_serve.errors import NotFoundError, TooManyWaitersError
 from pidd_serve.protocol.states import OPEN_STATES
 from pidd_serve.protocol.turn_filter import TurnScope, data_of, partial_events
 from pidd_serve.protocol.wire import Json
@@ -38,6 +38,17 @@ class TurnStream:
         position, filled, taken = self._position, asyncio.Event(), asyncio.Event()
 
         async def read() -> None:
+            try:
+                await pass_frames_on()
+            except NotFoundError:
+                if self._body is None:
+                    raise
+                # Under a host, a run has no stream until a submit has created it. So we catch up from its beginning.
+                await self._transport.call("/submit", self._body)
+                position.started = True
+                await pass_frames_on()
+
+        async def pass_frames_on() -> None:
             async with contextlib.aclosing(read_events(self._transport, position)) as frames:
                 async for _ in frames:
                     taken.clear()
@@ -136,7 +147,7 @@ class TurnStream:
 async def submit_and_wait(transport: Transport, body: Json) -> Json:
     """A submit with `wait: true`. If the door has no room for another waiter, it is sent without, and looked up."""
     try:
-        return await transport.call("/submit", {**body, "wait": True})
+        return await transport.call("/submit", {**body, "wait": True}, waits=True)
     except TooManyWaitersError:
         await transport.call("/submit", {**body, "wait": False})
     while not (reply := _ended(await transport.call("/request", query={"id": body["requestId"]}))):

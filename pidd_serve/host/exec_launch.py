@@ -1,4 +1,4 @@
-"""An instance that is a `pidd-serve run` of its own, on a socket that its supervisor holds."""
+"""An instance that is a `pidd-serve run` of its own, or a whole host, on a socket that its supervisor holds."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from pidd_serve.protocol.codec import decode
 
 
 class ExecLaunch(Launch):
-    def __init__(self, command: LaunchCommand, listener: Listener) -> None:
+    def __init__(self, command: LaunchCommand, listener: Listener, subcommand: str = "run") -> None:
         super().__init__()
-        self._command, self._listener = command, listener
+        self._command, self._listener, self._subcommand = command, listener, subcommand
         self._process: asyncio.subprocess.Process | None = None
         self._link: socket.socket | None = None
         self._heard = b""
@@ -42,7 +42,7 @@ class ExecLaunch(Launch):
             fds = listener.socket.fileno(), theirs.fileno()
             process = self._process = await asyncio.create_subprocess_exec(
                 *command.python("pidd_serve"),
-                *("run", str(command.dir), *command.flags),
+                *(self._subcommand, str(command.dir), *command.flags),
                 stdin=asyncio.subprocess.DEVNULL,
                 cwd=command.cwd,
                 env={**command.env, LINK_VARIABLE: f"{fds[0]} {fds[1]} {listener.address}"},

@@ -44,6 +44,7 @@ class Host:
         self._root, self._options, self._settings = Root(command.dir), options, settings
         self._code = Code(command, fork=settings.fork)
         self._stop_asked: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._held = contextlib.AsyncExitStack()
         self._fleet: Fleet | None = None
         self._deploys: Deploys | None = None
 
@@ -51,7 +52,7 @@ class Host:
         """Serve until `stop`. Raises what keeps it from starting."""
         root, options, code = self._root, self._options, self._code
         address = inherited.address if inherited else Address.parse(options.listen)
-        async with contextlib.AsyncExitStack() as held:
+        async with self._held as held:
             held.enter_context(root.claim())
             guard = Guard(
                 tokens_for(options.token_file, create=options.token_file == str(root.token)), options.allow_origin
@@ -66,6 +67,10 @@ class Host:
             await fleet.catalog.catch_up()
             if await self._load():
                 await self._serve(fleet, guard, listener, on_ready)
+
+    @property
+    def stopping(self) -> bool:
+        return self._stop_asked.done()
 
     def stop(self) -> None:
         """Drain all instances. A second call skips the wait."""
@@ -117,8 +122,7 @@ class Host:
     def _announce(self, fleet: Fleet) -> None:
         root, token_file = self._root, self._options.token_file
         with contextlib.suppress(OSError):
-            (draft := root.address.with_suffix(".new")).write_text(f"{self.address}\n")
-            draft.replace(root.address)
+            self._held.enter_context(root.announce(str(self.address)))
         point_to_token(Layout(root.dir), token_file)
         hello = {"requestId": "hello", "content": "hello", "wait": True}
         logs.info(

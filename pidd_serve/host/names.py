@@ -14,6 +14,12 @@ from pidd_serve.run.root import is_name
 from pidd_serve.util import system
 
 
+def parse_names(whole: bytes) -> dict[str, bool]:
+    """For each name in these complete lines, whether it is deleted."""
+    lines = whole.decode(errors="replace").split()
+    return {line[1:]: line[0] == "-" for line in lines if line[0] in "+-" and is_name(line[1:])}
+
+
 class NameLog:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -29,8 +35,7 @@ class NameLog:
         if torn:
             self.size -= len(torn)
             os.ftruncate(self._fd, self.size)
-        lines = whole.decode(errors="replace").split()
-        return {line[1:]: line[0] == "-" for line in lines if line[0] in "+-" and is_name(line[1:])}
+        return parse_names(whole)
 
     async def add(self, deleted: Mapping[str, bool]) -> None:
         data = "".join(f"{'-' if gone else '+'}{name}\n" for name, gone in deleted.items()).encode()

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Final, Literal, Self
 
 from pidd_serve.door.app import App
@@ -44,6 +45,13 @@ def local_place(
     `app` is `MODULE:NAME` or `path/to/file.py:NAME`. The options are the command's flags, with underscores, and
     `listen` defaults to a free loopback port. `env` is added to the instances' environment.
     """
+    return Place(*command_for(Layout(dir).dir, app, env, options))
+
+
+def command_for(
+    dir: Path, app: str | App | None, env: Mapping[str, str] | None, options: dict[str, Any]
+) -> tuple[LaunchCommand, Options]:
+    """Turn a program's arguments into the command's flags and environment."""
     options = {"listen": "127.0.0.1:0", **options}
     checked = checked_options(**{name: options[name] for name in options.keys() & Options._fields})
     if not isinstance(env, Mapping | None):
@@ -54,7 +62,7 @@ def local_place(
         if not options["app"].rpartition(":")[0].endswith(".py"):  # Find the module where this program would.
             paths = [environment.get("PYTHONPATH"), *sys.path]
             environment["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, paths)))
-    return Place(LaunchCommand(Layout(dir).dir, list(_flags(options)), environment, os.getcwd()), checked)
+    return LaunchCommand(dir, list(_flags(options)), environment, os.getcwd()), checked
 
 
 class Place:

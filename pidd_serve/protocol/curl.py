@@ -6,6 +6,7 @@ from shlex import quote
 from typing import Final
 
 from pidd_serve.options import StrPath
+from pidd_serve.protocol.addresses import split_run
 from pidd_serve.protocol.codec import encode
 from pidd_serve.protocol.wire import Json
 
@@ -18,12 +19,14 @@ def curl_command(address: str, token_file: StrPath | None, route: str, body: Jso
 
     curl erases this option's value from its command line. A `-H` header would stay there, for any child to read.
     """
-    if address.startswith("unix:@"):
-        command = f"curl --abstract-unix-socket {quote(address.removeprefix('unix:@'))} http://localhost/{route}"
-    elif address.startswith("unix:"):
-        command = f"curl --unix-socket {quote(address.removeprefix('unix:'))} http://localhost/{route}"
+    address, run = split_run(address)
+    path = route if run is None else f"runs/{run}/{route}"
+    if address.startswith("unix:"):
+        socket = address.removeprefix("unix:")
+        flag = "--abstract-unix-socket" if socket.startswith("@") else "--unix-socket"
+        command = f"curl {flag} {quote(socket.removeprefix('@'))} {quote(f'http://localhost/{path}')}"
     else:
-        command = f"curl {quote(f'{reachable(address)}/{route}')}"
+        command = f"curl {quote(f'{reachable(address)}/{path}')}"
     if token_file is not None:
         command += f' --oauth2-bearer "$({_FIRST_TOKEN} {quote(str(token_file))})"'
     return f"{command} -d {quote(encode(body))}"

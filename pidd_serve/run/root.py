@@ -6,7 +6,7 @@ import fcntl
 import os
 import re
 from pathlib import Path
-from typing import BinaryIO, Final
+from typing import BinaryIO, Final, NamedTuple
 
 from pidd_serve.errors import BadRequestError, HeldError, UsageError
 from pidd_serve.options import StrPath
@@ -23,6 +23,12 @@ def checked_name(name: object) -> str:
             "and starts with a letter or a digit."
         )
     return name
+
+
+class Announced(NamedTuple):
+    address: str | None
+    at_ns: int
+    alive: bool  # The host that wrote the address still serves.
 
 
 class Root:
@@ -42,7 +48,35 @@ class Root:
     def of_run(cls, dir: StrPath) -> Root | None:
         """The host's directory that a run is in, if it is in one."""
         root = cls(Layout(dir).dir.parent.parent)
-        return root if Layout(dir).dir.parent == root.runs and root.lock.exists() else None
+        return root if Layout(dir).dir.parent == root.runs and root.exists() else None
+
+    def exists(self) -> bool:
+        """Whether a host has used this directory."""
+        return os.path.exists(self.lock)
+
+    def announce(self, address: str) -> BinaryIO:
+        """Write down where we listen. Readers take it for a live address until the file that is returned is closed."""
+        draft = self.address.with_suffix(".new")
+        draft.write_text(f"{address}\n")
+        file = open(draft, "rb")  # noqa: SIM115
+        fcntl.flock(file, fcntl.LOCK_EX)
+        draft.replace(self.address)
+        return file
+
+    def announced(self) -> Announced:
+        """It tests the address's own lock. A test of `lock` could keep out a host that starts at that moment."""
+        try:
+            with open(self.address) as file:
+                address, at_ns = file.read().strip() or None, os.fstat(file.fileno()).st_mtime_ns
+                try:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    return Announced(address, at_ns, alive=True)
+                return Announced(address, at_ns, alive=False)
+        except FileNotFoundError:
+            return Announced(None, 0, alive=False)
+        except OSError as error:
+            raise UsageError(f"Cannot read {self.address}: {error.strerror}. Run this as the host's user.") from None
 
     def contents(self) -> list[Path]:
         """All that the host keeps here."""

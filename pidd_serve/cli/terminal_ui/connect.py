@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import os
+import re
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final, cast
 
 from pidd_serve.cli.flags import Flag, add_flags, seconds, settings
-from pidd_serve.errors import PiddError, UnauthorizedError
+from pidd_serve.errors import PiddError, UnauthorizedError, UsageError
+from pidd_serve.run.root import Root
 
 if TYPE_CHECKING:
     from pidd_serve.client import DoorClient
@@ -22,17 +25,38 @@ _CONNECT_FOR_S: Final = 2.0
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("target", metavar="TARGET", help="a URL, unix:PATH, or a served directory")
+    parser.add_argument("target", metavar="TARGET", help="a run's URL, unix:PATH, or directory")
+    add_connection_flags(parser)
+
+
+def add_connection_flags(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, "connection", _FLAGS)
 
 
-def connect(args: argparse.Namespace, on_retry: Callable[[PiddError], object]) -> DoorClient:
-    # httpx loads its own command line if click and rich are installed, which doubles the time that it takes.
-    cast(Any, sys.modules).setdefault("httpx._main", None)
+def is_address(target: str) -> bool:
+    """Whether it names a server, and not a directory."""
+    return not os.path.isdir(target) and bool(re.match(r"\s*(\w+://|unix:|([\w.-]+|\[[\w:.]+\]):\d+(/|\s*$))", target))
+
+
+def refuse_root(target: str) -> None:
+    if target and Root(os.path.expanduser(target)).exists():
+        raise UsageError(f"{target} is a host's directory. Name one of its runs: {os.path.join(target, 'runs/NAME')}.")
+
+
+def connect(args: argparse.Namespace, on_retry: Callable[[PiddError], object] | None = None) -> DoorClient:
+    refuse_root(args.target)
+    options = client_options(args)
     from pidd_serve.client import DoorClient
 
+    return DoorClient(args.target, on_retry=on_retry, **options)
+
+
+def client_options(args: argparse.Namespace) -> dict[str, Any]:
+    """A client's keywords. Call it before the client is imported."""
+    # httpx loads its own command line if click and rich are installed, which doubles the time that it takes.
+    cast(Any, sys.modules).setdefault("httpx._main", None)
     given = settings(args, _FLAGS)
-    return DoorClient(args.target, connect_for=given.get("retry_for", _CONNECT_FOR_S), on_retry=on_retry, **given)
+    return {"connect_for": given.get("retry_for", _CONNECT_FOR_S), **given}
 
 
 def reworded(error: UnauthorizedError) -> UnauthorizedError:

@@ -1,0 +1,88 @@
+"""`HostClient`: a host's routes as async methods."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator
+
+from pidd_serve.client.base import Client
+from pidd_serve.client.door import DoorClient
+from pidd_serve.errors import GoneError
+from pidd_serve.protocol.wire import Json
+from pidd_serve.run.root import checked_name
+
+
+class HostClient(Client):
+    """An async client for a host. Replies are the wire's dicts, and refusals are raised as typed `PiddError`s.
+
+    `target` is a URL, `unix:PATH`, or the host's directory, which also supplies the token. The other arguments are
+    those of `DoorClient`.
+    """
+
+    def run(self, name: str, token: str | None = None) -> DoorClient:
+        """A client for one run, which its first submit creates. It sends our token unless it is given another.
+
+        It uses this client's connections and retry times, so it is cheap to make and needs no closing.
+        """
+        return DoorClient.over(self._transport.for_run(checked_name(name), token))
+
+    async def create(self, name: str, *, from_run: str | None = None) -> Json:
+        """Create a run, or fork `from_run`, and give its item of the list. A run that exists is left as it is."""
+        body = {} if from_run is None else {"from": from_run}
+        return await self._transport.call(_route(name), body, method="PUT")
+
+    async def delete(self, name: str) -> Json:
+        """Stop a run and remove it. Deleting it again is harmless, so a call whose reply was lost can be repeated."""
+        try:
+            return await self._transport.call(_route(name), method="DELETE")
+        except GoneError:
+            return {"name": name, "result": "deleted"}
+
+    async def info(self, name: str) -> Json:
+        """A run's item of the list. Unlike its `status()`, this wakes nothing."""
+        return await self._transport.call(_route(name))
+
+    async def runs(self, *, state: str | None = None, after: str | None = None, limit: int | None = None) -> Json:
+        """One page, `{runs, next}`."""
+        return await self._transport.call("/runs", query={"state": state, "after": after, "limit": limit})
+
+    async def asks(self, *, after: str | None = None, limit: int | None = None) -> Json:
+        """One page, `{asks, next}`."""
+        return await self._transport.call("/asks", query={"after": after, "limit": limit})
+
+    def iter_runs(self, *, state: str | None = None, page_size: int | None = None) -> AsyncGenerator[Json]:
+        """Every run, by name. Pages are fetched as the loop reaches them."""
+        return self._items("runs", {"state": state, "limit": page_size})
+
+    def iter_asks(self, *, page_size: int | None = None) -> AsyncGenerator[Json]:
+        """Every open ask, each with its `run`."""
+        return self._items("asks", {"limit": page_size})
+
+    async def deploy(self, *, force: bool = False) -> Json:
+        """Load the app as it is on the host's disk. Raises `DeployFailedError` if the old code goes on serving."""
+        # Sent twice, it would drain every instance twice.
+        return await self._transport.call("/deploy", {"force": force}, once=True, waits=True)
+
+    async def health(self) -> Json:
+        """Raises `UnavailableError` at once if the host cannot open runs."""
+        return await self._transport.call("/health", retry=False)
+
+    async def metrics(self) -> str:
+        """In Prometheus's text format."""
+        return await self._transport.text("/metrics")
+
+    async def openapi(self) -> Json:
+        return await self._transport.call("/openapi.json")
+
+    async def _items(self, kind: str, query: Json) -> AsyncGenerator[Json]:
+        after = None
+        while True:
+            page = await self._transport.call(f"/{kind}", query={**query, "after": after})
+            for item in page[kind]:
+                yield item
+            if (after := page["next"]) is None:
+                return
+
+
+def _route(name: str) -> str:
+    # The host checks names too, but one such as "a/../b" would reach it as another run's.
+    return f"/runs/{checked_name(name)}"

@@ -1,0 +1,106 @@
+"""`send`, `chat`, `status`, `log` and `check`, given a host or one of its runs."""
+
+import json
+import re
+import select
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from pidd_serve.cli.main import main
+from tests.host.hosts import DESK, QUICK_PARKS, Host
+from tests.support import HANG_S
+from tests.support.instances import COMMAND, clean_env, cli
+
+
+@pytest.fixture
+def command(capfd):
+    def run(*words, code=0):
+        capfd.readouterr()
+        found, (out, err) = main(list(map(str, words))), capfd.readouterr()
+        assert found == code, err
+        return err if code else out
+
+    return run
+
+
+def start(runs, unix=False):
+    """A host, and a function that gives the arguments which name a run by its address."""
+    host = Host(runs.app(DESK), *QUICK_PARKS, *(["--listen", f"unix:{runs.root}/host.sock"] if unix else []))
+    return host, lambda name: (f"{host.address}/runs/{name}", "--token-file", host.root / "token-file")
+
+
+@pytest.mark.parametrize("unix", [False, True])
+def test_send_and_chat_create_a_run_from_its_directory_or_its_address(runs, command, unix):
+    host, url = start(runs, unix)
+    assert cli("send", host.root / "runs/ada", "one").stdout == "v1: one\n"
+    assert command("send", *url("bob"), "two") == "v1: two\n"
+    assert command("send", f"{host.root}/runs/bob/", "three") == "v1: three\n"
+    chatted = cli("chat", host.root / "runs/cy", input="hi\nask\nyes\n")
+    assert chatted.returncode == 0 and "v1: hi" in chatted.stdout and "[ask] Go?" in chatted.stdout, chatted
+    assert host.states() == dict.fromkeys(["ada", "bob", "cy"], "idle")
+    assert "runs/NAME" in command("send", host.root, "hi", code=2)
+    assert "run's name" in command("send", host.root / "runs/a b", "hi", code=2)
+    host.http.delete("/runs/bob")
+    assert "deleted" in command("send", host.root / "runs/bob", "hi", code=1)
+
+
+def test_status_and_check_take_a_whole_host_and_agree_with_its_list(runs, command):
+    host, url = start(runs)
+    for name, text in {"ada": "ask", "bob": "fail", "cy": "hi", "dan": "sleep 900", "eve": "hi", "old": "hi"}.items():
+        assert host.http.post(f"/runs/{name}/submit", json={"requestId": "r1", "content": text}).is_success
+    host.http.delete("/runs/old")
+    host.until_parked()
+    (runs.root / "eve.refused").touch()
+    assert host.http.get("/runs/eve/status").status_code == 503
+    expected = {"ada": "asking", "bob": "failed", "cy": "idle", "dan": "sleeping", "eve": "broken"}
+    opened, by_url = host.opened(), (host.address, *url("")[1:])
+
+    def states(*words):
+        return {run["run"]: run["state"] for run in map(json.loads, command("status", "--json", *words).splitlines())}
+
+    assert states(host.root) == states(*by_url) == host.states() == expected
+    for target in ((host.root,), by_url):
+        assert states(*target, "--state", "failed,asking") == {"ada": "asking", "bob": "failed"}
+        table = command("status", *target)
+        assert re.search(r"^ada .* asking +1 +0 ", table, re.M) and re.search(r"^eve .*no database", table, re.M)
+    assert states(*url("dan")) == states(host.root / "runs/dan") == {"dan": "sleeping"}
+    assert "--token-file" in command("status", host.address, code=1)
+    assert command("check", host.root).count(": ok ") == 5 and host.opened() == opened
+
+    host.process.stop()
+    shutil.rmtree(host.root / "runs/cy")
+    assert "has gone" in command("check", host.root, code=65)
+    listed = cli("status", host.root, "--state", "broken", "--json")
+    assert listed.returncode == 65 and json.loads(listed.stdout)["run"] == "cy"
+
+
+@pytest.mark.parametrize("unix", [False, True])
+def test_log_wakes_nothing_and_its_commands_work_as_printed(runs, command, unix):
+    host, url = start(runs, unix)
+    dir = host.root / "runs/ada"
+    command("send", dir, "fail", code=1)
+    host.http.post("/runs/ada/submit", json={"requestId": "r2", "content": "ask"})
+    host.until_parked()
+    opened, told = host.opened(), command("log", dir)
+    assert command("log", *url("ada")) == told and command("log", *url("ada"), "--json") == command(
+        "log", dir, "--json"
+    )
+    assert host.opened() == opened
+
+    following = [*COMMAND, "log", *url("ada"), "--follow"]
+    with subprocess.Popen(following, stdout=subprocess.PIPE, env=clean_env(), bufsize=0) as follower:
+        try:
+            for verb, key in (("answer", "answer"), ("resume", "turn")):
+                pasted = subprocess.check_output(re.search(f"to {verb} it: (.*)", told)[1], shell=True, env=clean_env())
+                assert key in json.loads(pasted)
+            host.until_parked()
+            whole, seen = command("log", dir).encode(), b""
+            while len(seen) < len(whole) and select.select([follower.stdout], [], [], HANG_S)[0]:
+                seen += follower.stdout.read(65536) or pytest.fail("it has exited")
+            assert seen == whole
+        finally:
+            follower.send_signal(signal.SIGINT)
+    assert follower.returncode == 0
