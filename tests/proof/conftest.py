@@ -65,7 +65,7 @@ def pytest_terminal_summary(terminalreporter, config):
     reports = [report for report in reports if "tests/proof/" in report.nodeid]
     totals = Counter()
     for report in reports:
-        for name, value in report.user_properties:
+        for name, value in getattr(report, "user_properties", ()):  # A file that cannot be imported has none.
             if name == "count":
                 totals[value[0]] += value[1]
     if reports and config.option.markexpr in ("proof", "soak"):
