@@ -73,10 +73,15 @@ class Catalog:
             disk = os.statvfs(self.root.runs)
             if disk.f_blocks and (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize < _LEAST_FREE_BYTES:
                 return "its disk is full"
-            self.index.touch()
-        except (OSError, sqlite3.Error):
+            self.check_writable()
+        except (OSError, UnavailableError):
             return "it cannot write to its directory"
         return None
+
+    def check_writable(self) -> None:
+        with self.writing():
+            self.index.restore_files()
+            self.index.touch()
 
     async def mark(self, name: str) -> None:
         """Write down that an instance is about to start, so that a crash cannot lose the work that it takes."""
@@ -133,7 +138,7 @@ class Catalog:
             if read > self._names.size:  # The log has been lost, and the index remembers it.
                 self._names.read(0)
                 standings = self.index.standings().items()
-                await self._names.add({name: each == "deleted" for name, each in standings if each != "new"})
+                await self._names.add({name: each == "deleted" for name, each in standings})
                 read = self._names.size
             self.index.take_names(self._names.read(read), self._names.size)
             for name in filter(is_name, os.listdir(self.root.trash)):

@@ -53,8 +53,10 @@ class Deploys:
         with contextlib.suppress(DeployFailedError):
             await self.deploy()
 
-    async def reload_on_change(self, other_files: list[str]) -> None:
-        seen = self._stamps(other_files)
+    def reload_on_change(self, other_files: list[str]) -> None:
+        self._fleet.tasks.start(self._watch(other_files, self._stamps(other_files)))
+
+    async def _watch(self, other_files: list[str], seen: dict[str, tuple[int, int] | None]) -> None:
         while True:
             await asyncio.sleep(_RELOAD_LOOK_S)
             stamps = self._stamps(other_files)
@@ -63,6 +65,7 @@ class Deploys:
             if changed:
                 logs.info("reloading", file=changed[0])
                 await self.deploy_and_log()
+                seen = {**self._stamps(other_files), **seen}  # The new code may have more files.
 
     def _stamps(self, other_files: list[str]) -> dict[str, tuple[int, int] | None]:
         def stamp(file: str) -> tuple[int, int] | None:

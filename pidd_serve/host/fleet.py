@@ -203,12 +203,7 @@ class Fleet:
 
         held, with_children = await asyncio.to_thread(look)
         free = [name for name in names if name not in held and name not in self]
-        await catalog.adopt(name for name in free if catalog.index.standing(name) == "new")
         await catalog.settle(free)
-        with catalog.writing():
-            for name in free:
-                if name not in self:
-                    catalog.index.forget_new(name)
         for name in with_children:
             if name not in self:
                 await clear_up(root.run(name))

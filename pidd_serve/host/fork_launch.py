@@ -75,6 +75,7 @@ class Exchange:
 
 class ForkLaunch(Launch):
     line: Line
+    _starting: asyncio.Timeout
 
     def __init__(
         self, start: Callable[[ForkLaunch], Awaitable[None]], room: Room, seat: Seat, totals: Totals, changes: Changes
@@ -139,10 +140,13 @@ class ForkLaunch(Launch):
 
     async def _run(self) -> None:
         try:
-            await self._start(self)
+            async with asyncio.timeout(None) as self._starting:
+                await self._start(self)
             await self.line.ended
             if not (self.failure or self.reason):
                 self._note_lost("died")
+        except TimeoutError:
+            self.reason = "drain"
         except PiddError as error:
             self.failure = Failure(error.code, error.message)
         finally:
@@ -157,6 +161,8 @@ class ForkLaunch(Launch):
     def _send_stop(self) -> None:
         if self.started:
             self.line.send("hurry" if self._stops > 1 else "drain")
+        elif not self._starting.expired():  # The wait for a fork may be as long as the app's import.
+            self._starting.reschedule(0)
 
     # What the instance says
 

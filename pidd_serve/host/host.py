@@ -17,6 +17,7 @@ from pidd_serve.host.front.routes import HostRoutes
 from pidd_serve.host.launch import LaunchCommand
 from pidd_serve.host.listing import Listing
 from pidd_serve.host.room import default_size
+from pidd_serve.http.capacity import Capacity
 from pidd_serve.http.guard import Guard
 from pidd_serve.options import Options
 from pidd_serve.process.listen import Address, Listener
@@ -102,9 +103,10 @@ class Host:
         routes = HostRoutes(guard, fleet, self._code, listing, deploys)
         self._fleet, self._deploys = fleet, deploys
         fleet.start()
-        server = Server(listener, FrontApp(guard, self._options.max_body, Relay(fleet, guard), routes))
+        capacity = Capacity(self._options.max_body, other_descriptors=fleet.room.size)
+        server = Server(listener, FrontApp(guard, capacity, Relay(fleet, guard), routes))
         if self._settings.reload:
-            fleet.tasks.start(deploys.reload_on_change(list(self._settings.watched)))
+            deploys.reload_on_change(list(self._settings.watched))
         try:
             self._announce(fleet)
             on_ready()

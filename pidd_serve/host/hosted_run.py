@@ -187,7 +187,7 @@ class HostedRun(Supervisor[ForkLaunch]):
             await self.run()
         finally:
             self._shared.room.leave(self._seat)
-            self.life, self.setbacks = None, 0
+            self.life, self.live, self.setbacks = None, None, 0
             self._on_progress(self)
 
     def _is_due(self) -> bool:
@@ -223,17 +223,27 @@ class HostedRun(Supervisor[ForkLaunch]):
     async def _start(self, launch: ForkLaunch) -> None:
         shared = self._shared
         self._known = self._catalog.index.standing(self.name) == "known"
-        await self._catalog.mark(self.name)
+        if self._known:
+            self._check_store()
+            await self._catalog.mark(self.name)
+        else:
+            self._catalog.check_writable()
         process = await shared.code.take()
-        # An instance would start the run afresh, so this is looked at last.
-        if self._known and not store_stamp(self._layout.dir):
+        try:
+            self._check_store()
+        except PiddError:
             process.line.close()
-            raise UnavailableError(gone_message(self._layout))
+            raise
         options, cursor = {**shared.options._asdict(), "id": self.name}, self.mirror.attach(process.line)
         launch.open(process, shared.code.current, str(self._layout.dir), options, shared.tokens, cursor)
         if not self._known:
             launch.settled.add_done_callback(lambda _: shared.tasks.start(caught(self._log_name)))
         self._on_progress(self)
+
+    def _check_store(self) -> None:
+        """An instance would start a known run afresh if its directory had gone."""
+        if self._known and not store_stamp(self._layout.dir):
+            raise UnavailableError(gone_message(self._layout))
 
     async def _after(self, launch: ForkLaunch) -> bool:
         self._changes.notify()
@@ -264,8 +274,6 @@ class HostedRun(Supervisor[ForkLaunch]):
             if problem and not found.problem:
                 found = found._replace(state="broken", problem=problem)
             catalog.save({name: found}, [] if self._due else [name])
-            with catalog.writing():
-                catalog.index.forget_new(name)
         except PiddError as error:
             logs.warning("index not updated", run=name, cause=error.message)
             self._due = True

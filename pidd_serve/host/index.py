@@ -2,6 +2,8 @@
 
 A run is *marked* before an instance may touch it, and the mark is cleared together with the row that describes how
 that instance left it. So after a crash only the marked rows can be out of date. Only the marks need a sync.
+
+A run that is being created has no row. The next start finds its directory, or its line in the log of names.
 """
 
 from __future__ import annotations
@@ -20,8 +22,7 @@ from pidd_serve.run.summary import RunState
 from pidd_serve.store.schema import log_of
 from pidd_serve.util import logs, system
 
-# "new" is a name whose run is being created, or has been found but not yet logged.
-Standing: TypeAlias = Literal["new", "known", "deleted"]
+Standing: TypeAlias = Literal["known", "deleted"]
 
 _FORMAT: Final = 1  # An index of another format is rebuilt.
 _TABLES: Final = f"""
@@ -42,7 +43,7 @@ CREATE TABLE runs (
     queued INTEGER NOT NULL DEFAULT 0,
     held INTEGER NOT NULL DEFAULT 0,
     asks INTEGER NOT NULL DEFAULT 0,
-    bytes INTEGER                 -- null until a list has asked for it
+    bytes INTEGER                 -- for a run with many files, null until a list has asked
 ) WITHOUT ROWID;
 CREATE INDEX by_state ON runs (state, name) WHERE standing = 'known';
 CREATE INDEX deadlines ON runs (wake_at) WHERE wake_at IS NOT NULL AND NOT marked;
@@ -118,22 +119,15 @@ class Index:
             db.executemany("DELETE FROM asks WHERE run = ?", gone)
             db.executemany(
                 "INSERT INTO runs (name, standing, marked) VALUES (?, 'known', 1)"
-                " ON CONFLICT DO UPDATE SET standing = 'known', marked = 1",
+                " ON CONFLICT (name) DO UPDATE SET standing = 'known', marked = 1",
                 [(name,) for name, is_deleted in deleted.items() if not is_deleted],
             )
             db.execute("UPDATE host SET names_read = ?", (names_read,))
 
-    def forget_new(self, name: str) -> None:
-        self._db.execute("DELETE FROM runs WHERE name = ? AND standing = 'new'", (name,))
-
     # Marks and deadlines
 
     def mark(self, name: str) -> None:
-        self._db.execute(
-            "INSERT INTO runs (name, standing, marked) VALUES (?, 'new', 1)"
-            " ON CONFLICT DO UPDATE SET marked = standing != 'deleted'",
-            (name,),
-        )
+        self._db.execute("UPDATE runs SET marked = 1 WHERE name = ? AND standing = 'known'", (name,))
 
     def marked(self) -> list[str]:
         return [name for (name,) in self._db.execute("SELECT name FROM runs WHERE marked")]
@@ -151,8 +145,8 @@ class Index:
             for name, found in surveys.items():
                 changed = db.execute(
                     "UPDATE runs SET stamp = ?1, state = ?2, problem = ?3, updated_at = coalesce(?4, updated_at),"
-                    " wake_at = iif(?4 IS NULL, coalesce(?5, wake_at), ?5), queued = ?6, held = ?7, asks = ?8,"
-                    " bytes = NULL WHERE name = ?9 AND standing = 'known'",
+                    " wake_at = coalesce(?5, CASE WHEN ?4 IS NULL THEN wake_at END), queued = ?6, held = ?7,"
+                    " bytes = ?8, asks = ?9 WHERE name = ?10 AND standing = 'known'",
                     (*found[:-1], len(found.asks), name),
                 )
                 db.execute("DELETE FROM asks WHERE run = ?", (name,))
@@ -215,6 +209,8 @@ class Index:
             problem = None
             if db.execute("PRAGMA user_version").fetchone() != (_FORMAT,):
                 problem = "it is empty, or of another format"
+            elif db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+                problem = "it is damaged"
             elif db.execute("SELECT running FROM host").fetchone() != (0,) and not had_log:
                 problem = "its log is missing"
             else:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import fcntl
+import itertools
 import os
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from pidd_serve.errors import PiddError
 from pidd_serve.protocol.codec import encode
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.record import read_store, wake_at
-from pidd_serve.run.summary import RunState, summary
+from pidd_serve.run.summary import RunState, file_sizes, summary
 from pidd_serve.store.reads import Reads
+
+_FEW_FILES: Final = 64
 
 
 class Survey(NamedTuple):
@@ -22,12 +25,14 @@ class Survey(NamedTuple):
     wake_at: int | None = None
     queued: int = 0
     held: int = 0
+    bytes: int | None = None  # None if it would take long to measure, or is about to change.
     asks: tuple[tuple[str, str], ...] = ()  # Each open ask's id, and its JSON.
 
 
 def survey(layout: Layout, *, attended: bool) -> Survey:
     """`attended` says that an instance is seeing to the run's work."""
     stamp = store_stamp(layout.dir)
+    sizes = [] if attended else list(itertools.islice(file_sizes(layout.dir), _FEW_FILES + 1))
 
     def look(reads: Reads) -> Survey:
         found = summary(reads)
@@ -39,6 +44,7 @@ def survey(layout: Layout, *, attended: bool) -> Survey:
             wake_at(reads.run(), reads.timers(), reads.leading_turn(), attended=attended),
             found["queued"],
             reads.held_count(),
+            None if attended or len(sizes) > _FEW_FILES else sum(sizes),
             tuple((ask["id"], encode(ask)) for ask in found["asks"]),
         )
 

@@ -19,6 +19,8 @@ from pidd_serve.util.tasks import Tasks, finish_within, reject, resolve
 # Forks that are made ahead of need. The next is made a little later, so that it does not compete with the wake.
 _SPARES: Final = 2
 _REFILL_AFTER_S: Final = 0.02
+# A rehearsal costs about as much as a wake, so spares have one only once wakes have paused.
+_REHEARSE_AFTER_S: Final = 0.1
 # Each order takes room in the template's socket until it is read.
 _FORKS_AT_ONCE: Final = 16
 
@@ -102,6 +104,8 @@ class Template:
         self._tasks = Tasks()
         self._spares: deque[asyncio.Task[Process | PiddError]] = deque()
         self._refill: asyncio.TimerHandle | None = None
+        self._rehearsal: asyncio.TimerHandle | None = None
+        self._unrehearsed: set[Process] = set()
         self._forking = asyncio.Semaphore(_FORKS_AT_ONCE)
         self._closed = False
 
@@ -142,8 +146,10 @@ class Template:
             if self._refill is None:
                 self._refill = asyncio.get_running_loop().call_later(_REFILL_AFTER_S, self._fill)
             fork = await (self._spares.popleft() if spare else self._fork())
-            if isinstance(fork, Process) and fork.alive:
-                return fork
+            if isinstance(fork, Process):
+                self._unrehearsed.discard(fork)
+                if fork.alive:
+                    return fork
             if not spare:
                 raise fork if isinstance(fork, PiddError) else UnavailableError("A new instance died at once.")
 
@@ -169,6 +175,15 @@ class Template:
         while len(self._spares) < _SPARES and not self._closed:
             self._spares.append(self._tasks.start(self._fork()))
 
+    def _put_off_rehearsal(self) -> None:
+        if self._rehearsal:
+            self._rehearsal.cancel()
+        self._rehearsal = asyncio.get_running_loop().call_later(_REHEARSE_AFTER_S, self._rehearse)
+
+    def _rehearse(self) -> None:
+        while self._unrehearsed:
+            self._unrehearsed.pop().line.send("rehearse")
+
     async def _fork(self) -> Process | PiddError:
         fork = Process()
         try:
@@ -182,4 +197,6 @@ class Template:
             return UnavailableError(f"Cannot start an instance: {error.strerror}.")
         except PiddError as error:
             return error
+        self._unrehearsed.add(fork)
+        self._put_off_rehearsal()
         return fork

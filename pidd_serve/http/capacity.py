@@ -44,15 +44,18 @@ class MemoryBudget:
 class Capacity:
     """The limits that the calls of one app share."""
 
-    def __init__(self, max_body: int) -> None:
-        self.max_body = max_body
+    def __init__(self, max_body: int, other_descriptors: int = 0) -> None:
+        """`other_descriptors` is how many the app may need for itself, which waiters must leave free too."""
+        self.max_body, self._other_descriptors = max_body, other_descriptors
         self.bodies = MemoryBudget(max(MIN_ALL_BODIES_BYTES, 4 * int(max_body)), "The bodies of all open requests")
         self._waiters: dict[object, int] = {}  # With the size of each one's body.
         self._waiting_bytes = 0
 
     def add_waiter(self, call: object) -> None:
         """Count a call that may stay open for days. Waiters must leave room for the answer that they wait for."""
-        if len(self._waiters) >= (most := _less_reserve(max_connections())):
+        most = _less_reserve(max_connections())
+        most -= min(self._other_descriptors, most // 2)
+        if len(self._waiters) >= most:
             raise TooManyWaitersError(
                 f"{most:,} streams and waiting requests are open, which is all that the limit on open files allows. "
                 "Try again later, submit without wait, or raise that limit (ulimit -n)."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+from collections.abc import Iterator
 from typing import Final, Literal, TypeAlias, TypedDict, get_args
 
 from pidd_serve.limits import MAX_HELD_SHOWN
@@ -52,9 +53,11 @@ def _unattended_state(reads: Reads) -> RunState:
 
 def size_bytes(dir: StrPath) -> int:
     """Of all the files in a run's directory. Links are not followed, and what may not be read is not counted."""
-    total = 0
+    return sum(file_sizes(dir))
+
+
+def file_sizes(dir: StrPath) -> Iterator[int]:
     for parent, _, names in os.walk(dir):
         for name in names:
             with contextlib.suppress(OSError):
-                total += os.lstat(os.path.join(parent, name)).st_size
-    return total
+                yield os.lstat(os.path.join(parent, name)).st_size

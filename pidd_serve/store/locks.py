@@ -31,7 +31,8 @@ class InUse:
         if not system.LINUX:
             return
         with contextlib.suppress(OSError):
-            files = [(os.stat(f"{path.resolve()}{suffix}"), span) for suffix, span in _IN_USE.items()]
+            real = os.path.realpath(path) if os.path.islink(path) else path
+            files = [(os.stat(f"{real}{suffix}"), span) for suffix, span in _IN_USE.items()]
             for fd in map(int, os.listdir("/proc/self/fd")):
                 with contextlib.suppress(OSError):  # The listing's own descriptor, for one, is closed by now.
                     found = os.fstat(fd)

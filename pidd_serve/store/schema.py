@@ -184,7 +184,7 @@ def create(path: Path) -> None:
 
 def log_of(path: Path) -> Path:
     """SQLite keeps its write-ahead log beside the real file, not beside a link to it."""
-    return Path(f"{os.path.realpath(path)}-wal")
+    return Path(f"{os.path.realpath(path) if os.path.islink(path) else path}-wal")
 
 
 def check_format(db: sqlite3.Connection, path: Path) -> int:

@@ -43,6 +43,10 @@ _PRAGMAS: Final = """
     PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
     PRAGMA journal_size_limit = 8388608; PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY;
 """
+# Handing a commit to the thread and back can cost more than the commit. While syncs are this quick, and there is so
+# little work that none could overlap with them, a store that `may_block` commits on the event loop.
+_QUICK_COMMIT_S: Final = 0.002
+_SMALL_BATCH: Final = 4
 
 
 class Store:
@@ -62,6 +66,8 @@ class Store:
         self._views: list[tuple[Callable[[Reads], Any], asyncio.Future[Any]]] = []
         self._writer: asyncio.Task[None] | None = None
         self._syncing = self._confirmed = False
+        self._last_commit_s = 0.0
+        self.may_block = False  # The event loop serves this run alone.
         self.closed = False
         self.generation = self._reads.run().generation
         self.last_id = self._reads.newest_id()  # The newest entry that is on disk and published.
@@ -241,14 +247,18 @@ class Store:
         tx.flush()
         self._syncing = True
         try:
-            await self._thread.commit()
+            if self.may_block and size <= _SMALL_BATCH and self._last_commit_s < _QUICK_COMMIT_S:
+                self._db.commit()
+            else:
+                await self._thread.commit()
         except sqlite3.Error as error:
             # The frame that commits is written last, so a commit that could not write does not turn up later.
             self._syncing = getattr(error, "sqlite_errorname", "") not in ("SQLITE_FULL", "SQLITE_IOERR_WRITE")
             raise
         self._check_files()
         self._syncing = False
-        self.counters.commit_seconds.observe(time.monotonic() - started)
+        self._last_commit_s = time.monotonic() - started
+        self.counters.commit_seconds.observe(self._last_commit_s)
         self.counters.batch_size.observe(size)
 
     def _check_files(self) -> None:

@@ -45,6 +45,10 @@ class AcpAgent:
             number += 1
         return answer
 
+    def warm(self) -> None:
+        """Load the SDK now, for a process that forks instances."""
+        lazy_module("pidd_serve.harnesses.acp.prompt").get_now()
+
     async def close(self) -> None:
         if self._session:
             await self._session.link.leave()

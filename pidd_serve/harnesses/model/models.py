@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import os
@@ -40,7 +41,9 @@ class Models:
         self._choices, self._settings, self._silence_s = list(dict.fromkeys(choices)), settings, silence_s
         self.budget = Budget(token_budget, max_cost)
         self._tls = Lazy(_tls_context)
-        self._providers = PerInstance(self._unloaded, _close_all)
+        self._providers = PerInstance(self._for_instance, _close_all)
+        # Unused providers that `warm` has left for the next instance, and the environment that they were made in.
+        self._warmed: list[tuple[dict[Choice, Lazy[Provider]], dict[str, str]]] = []
 
     def check(self) -> None:
         """Raise `UsageError` for a model that could not be called."""
@@ -54,10 +57,12 @@ class Models:
         """Do the work that the process's first call of each model would, and leave nothing open or running."""
         from pidd_serve.harnesses.model.rehearsal import rehearse
 
-        for choice, provider in self._unloaded().items():
+        providers = self._for_instance()
+        for choice, provider in providers.items():
             provider.get_now()
             if choice.takes_our_client:
                 rehearse(functools.partial(self._load, choice))
+        self._warmed = [(providers, dict(os.environ))]
 
     def open(self, run: Run) -> None:
         self._providers.open(run)
@@ -107,6 +112,13 @@ class Models:
                 await _end_half_answer(t, reply)
             raise
         return reply
+
+    def _for_instance(self) -> dict[Choice, Lazy[Provider]]:
+        with contextlib.suppress(IndexError):
+            providers, environment = self._warmed.pop()
+            if environment == os.environ:  # An app may set a key for each run, in `on_open`.
+                return providers
+        return self._unloaded()
 
     def _unloaded(self) -> dict[Choice, Lazy[Provider]]:
         return {choice: Lazy(functools.partial(self._load, choice)) for choice in self._choices}

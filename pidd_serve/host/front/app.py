@@ -23,8 +23,8 @@ _METHODS: Final = b"GET, POST, PUT, DELETE"
 
 
 class FrontApp:
-    def __init__(self, guard: Guard, max_body: int, relay: Relay, routes: HostRoutes) -> None:
-        self._guard, self._capacity, self._relay = guard, Capacity(max_body), relay
+    def __init__(self, guard: Guard, capacity: Capacity, relay: Relay, routes: HostRoutes) -> None:
+        self._guard, self._capacity, self._relay = guard, capacity, relay
         self._router = Router(routes.table(), redirect_slashes=False)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:

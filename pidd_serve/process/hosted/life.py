@@ -48,7 +48,7 @@ class Life:
         instance = self._instance
         with watch(instance):
             try:
-                await instance.serve(app, self._on_ready, self._following.connect)
+                await instance.serve(app, self._on_ready, self._on_context)
                 ending: tuple[str, ...] = "stopped", instance.stop_asked.result()
             except PiddError as error:
                 if isinstance(error, AppError):
@@ -90,6 +90,10 @@ class Life:
 
     def on_report(self) -> None:
         self._line.send("counters", self._instance.context.store.counters.totals() if self._opened else {})
+
+    def _on_context(self) -> None:
+        self._instance.context.store.may_block = True
+        self._following.connect()
 
     def _on_ready(self) -> None:
         instance, options = self._instance, self._instance.options

@@ -12,7 +12,6 @@ from pidd_serve.errors import PiddError
 from pidd_serve.options import Options
 from pidd_serve.process.hosted.life import Life, Watch
 from pidd_serve.process.hosted.line import Line
-from pidd_serve.util import logs
 from pidd_serve.util.tasks import resolve
 
 
@@ -32,7 +31,6 @@ class Spare:
         await self._line.ended
 
     def on_open(self, dir: str, options: dict[str, Any], tokens: tuple[str, ...], cursor: int | None) -> None:
-        logs.label(run=options["id"])
         life = Life(self._line, RunSpec(dir, Options(**options), tokens), cursor)
         self._job.set_result(life.run(self._app, self._watch))
 

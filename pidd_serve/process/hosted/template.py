@@ -15,20 +15,21 @@ import sysconfig
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Final, NoReturn
+from typing import Any, Final, NoReturn
 
 import uvloop
 
 from pidd_serve.door.app import App
+from pidd_serve.door.instance import Instance
 from pidd_serve.errors import AppError, PiddError
 from pidd_serve.process.hosted.line import PROTOCOL, Line, pack
-from pidd_serve.process.hosted.rehearsal import rehearse
+from pidd_serve.process.hosted.rehearsal import Practice, rehearse, remove_abandoned
 from pidd_serve.process.hosted.sharing import Baseline, Generators
 from pidd_serve.process.hosted.spare import Spare
+from pidd_serve.process.hosted.warming import warm, warm_agents
 from pidd_serve.process.loop import exit_now, exit_soon, flush_output, run_to_end
 from pidd_serve.process.signals import stop_on_signals
 from pidd_serve.process.supervisor_link import Lifeline, how_it_ended
-from pidd_serve.protocol.codec import describe
 from pidd_serve.util import logs, system
 
 # What a lone instance imports only when it is first needed.
@@ -44,6 +45,7 @@ class Template:
         self._about: dict[str, str] = {}
         self._control, self._load = control, load
         self._app: App | None = None
+        self._agents: list[Any] = []
         self._generators = Generators()
         self._wakeup = socket.socketpair()
 
@@ -52,12 +54,12 @@ class Template:
         system.die_with_parent(True)
         for name in _ROUTES:
             importlib.import_module(f"pidd_serve.http.{name}")
+        remove_abandoned()
         uvloop.run(rehearse(_REHEARSED_INSTANCES, _REHEARSED_TURNS))
-        logs.label()
         if preload:
             baseline = Baseline()
             with self._generators.collecting():
-                self._app = self._load_or_exit(self._control, warm=True)
+                self._app = self._load_or_exit(self._control, warmed=True)
             if hazard := baseline.hazard():
                 self._control.sendall(pack("unsafe", hazard))
                 exit_now(0)
@@ -70,11 +72,11 @@ class Template:
                 _note_exit(*os.wait())
         _exit()
 
-    def _load_or_exit(self, report_to: socket.socket, *, warm: bool) -> App:
+    def _load_or_exit(self, report_to: socket.socket, *, warmed: bool) -> App:
         try:
             app, self._about = self._load()
-            if warm:
-                _warm(app)
+            if warmed:
+                self._agents = warm(app)
             return app
         except PiddError as error:
             cause = error.__cause__ if isinstance(error, AppError) else None
@@ -131,9 +133,9 @@ class Template:
             sock.sendall(pack("forked", os.getpid()))
             if (app := self._app) is None:
                 system.die_with_parent(True)  # Nothing else would end an import that hangs.
-                app = self._load_or_exit(sock, warm=False)
+                app = self._load_or_exit(sock, warmed=False)
                 system.die_with_parent(False)
-            run_to_end(_serve(sock, app, [] if self._app else _source_files(), self._about))
+            run_to_end(self._serve(sock, app))
         except ConnectionError:  # The front no longer wants this fork.
             pass
         except BaseException as error:
@@ -141,24 +143,19 @@ class Template:
         finally:
             _exit()
 
+    async def _serve(self, sock: socket.socket, app: App) -> NoReturn:
+        def watch(instance: Instance) -> contextlib.AbstractContextManager[None]:
+            logs.label(run=instance.options.id)
+            return stop_on_signals(instance, lifeline)
 
-async def _serve(sock: socket.socket, app: App, files: list[str], about: dict[str, str]) -> NoReturn:
-    line, lifeline = Line(), Lifeline(sock.fileno())
-    spare = Spare(line, app, lambda instance: stop_on_signals(instance, lifeline))
-    await line.connect(sock)
-    line.send("ready", PROTOCOL, files, about)
-    await spare.run()
-    _exit()
-
-
-def _warm(app: App) -> None:
-    if warm := getattr(getattr(app.hook, "fn", app.hook), "warm", None):
-        try:
-            warm()
-        except PiddError:
-            raise
-        except Exception as error:
-            raise AppError(f"The app's warm raised {describe(error)}. Fix it and start again.") from error
+        line, lifeline = Line(), Lifeline(sock.fileno())
+        spare = Spare(line, app, watch)
+        line.deliver_to(practice := Practice(lambda: warm_agents(self._agents[:1])))
+        await line.connect(sock)
+        line.send("ready", PROTOCOL, [] if self._app else _source_files(), self._about)
+        await spare.run()
+        await practice.finish()
+        _exit()
 
 
 def _close_in_forks(fd: int) -> None:

@@ -1,0 +1,41 @@
+"""Does an app's one-time work in the template, where every fork inherits it."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import sys
+from typing import TYPE_CHECKING
+
+from pidd_serve.door.app import App
+from pidd_serve.errors import AppError, PiddError
+from pidd_serve.protocol.codec import describe
+
+if TYPE_CHECKING:
+    from pidd_serve.harnesses.model.agent import ModelAgent
+
+
+def warm(app: App) -> list[ModelAgent]:
+    """Call the app's own `warm`, and that of each model agent which it has made. Returns those agents."""
+    own, agents = getattr(app.hook, "fn", app.hook), _model_agents()
+    try:
+        if hasattr(own, "warm"):
+            own.warm()
+        warm_agents([agent for agent in agents if agent is not own])
+    except PiddError:
+        raise
+    except Exception as error:
+        raise AppError(f"The app's warm raised {describe(error)}. Fix it and start again.") from error
+    return agents
+
+
+def warm_agents(agents: list[ModelAgent]) -> None:
+    for agent in agents:
+        with contextlib.suppress(PiddError):  # A turn that uses this agent will meet the same fault, and report it.
+            agent.warm()
+
+
+def _model_agents() -> list[ModelAgent]:
+    """A turn function may call an agent that nothing else leads us to."""
+    module = sys.modules.get("pidd_serve.harnesses.model.agent")
+    return [each for each in gc.get_objects() if issubclass(type(each), module.ModelAgent)] if module else []
