@@ -233,7 +233,8 @@ class Tx(Reads):
     def forget_failures(self, request: Request, named: list[str]) -> None:
         """Forget the failures of these steps, and of those since the last effect and the last answered ask.
 
-        The rows stay as placeholders. What the code cancelled after such a failure counts as not cancelled.
+        The rows stay as placeholders. What the code cancelled after such a failure counts as not cancelled, and so
+        does a step that it cancelled since that effect or ask, as a time-out does.
         """
         steps = self.steps(request)
         acts = (step for step in steps if step.kind == "effect" or (step.kind, step.state) == ("ask", "done"))
@@ -244,7 +245,8 @@ class Tx(Reads):
         for step in steps:
             if step.position in forgotten or (step.is_placeholder and step.value != "null"):  # Or its count of retries.
                 self._write("UPDATE steps SET state = 'started', value = 'null' WHERE rowid = ?", step.position)
-            if step.cancelled and step.cancelled[0] >= first:
+            since = min(first, last_act) if step.kind == "step" else first
+            if step.cancelled and step.cancelled[0] >= since:
                 self._write("UPDATE steps SET cancelled = NULL WHERE rowid = ?", step.position)
 
     def mark_effect(self, request: Request, name: str, phase: str) -> None:

@@ -1,11 +1,16 @@
 """Less usual ways to race, time out, wait and stream, across restarts."""
 
 import asyncio
+import contextvars
 import dataclasses
+import math
+import time
 
 import anyio
 import pytest
 
+from pidd_serve import TransientError
+from tests.support import HANG_S
 from tests.turns.support import DAY_S, Gate, data, eager, ended, race, until
 
 # What is stored must be reached
@@ -84,7 +89,7 @@ async def test_sleeps_that_are_overdue_end_in_order_though_one_is_reached_late(s
 
     run = await serve(turn)
     await run.submit("hello", "r1")
-    await until(lambda: len({turn.get("wakeAt") for turn in data(run, "door.turn")}) == 3)
+    await until(lambda: data(run, "door.turn")[-1].get("wakeAt", math.inf) < 1000 * (time.time() + 1.5 * DAY_S))
     await run.stop()
     run.skip(3 * DAY_S)
     await run.start()
@@ -108,6 +113,39 @@ async def test_a_reminder_after_a_shielded_wait_that_timed_out_is_reached_again(
     await run.turn("hello")
     await run.restart()
     assert (await run.answer(True))["state"] == "done"
+
+
+# A step that timed out gets another try
+
+
+@pytest.mark.parametrize("then", ["retry", "resume", "resume after clean-up", "resume at the top"])
+async def test_a_step_that_timed_out_runs_again_when_its_failure_is_tried_again(serve, monkeypatch, then):
+    monkeypatch.setattr("pidd_serve.turns.replay.scheduler._TIME_OUT_MARGIN_S", DAY_S)
+    slow, limit_s = Gate(), [0.05]
+
+    async def turn(t):
+        async def fetch():
+            try:
+                async with asyncio.timeout(limit_s[0]):
+                    return await t.step("slow", slow.wait, "fetched")
+            except TimeoutError:
+                if then == "retry":
+                    raise TransientError("too slow") from None
+                raise
+
+        try:
+            return await (fetch() if then == "resume at the top" else t.step("fetch", fetch))
+        finally:
+            await (t.effect if then == "resume after clean-up" else t.step)("clean up", int)
+
+    run = await serve(turn)
+    assert (await run.turn("hello", "r1"))["state"] == ("waiting" if then == "retry" else "failed")
+    slow.open()
+    limit_s[0] = HANG_S / 2
+    await run.restart()
+    run.skip(DAY_S)
+    outcome = await (ended(run, "r1") if then == "retry" else run.resume("r1"))
+    assert (outcome["text"], outcome.get("failureRetries", 0)) == ("fetched", then == "retry")
 
 
 # asyncio keeps tasks in sets
@@ -319,3 +357,29 @@ async def test_the_frozen_object_of_a_bound_method_is_an_argument(serve):
     await run.turn("hello")
     await run.restart()
     assert (await run.answer(True)).get("reason") == "replay_diverged"
+
+
+async def test_a_step_that_a_deploy_no_longer_cancels_gets_its_own_arguments_and_variables(serve, monkeypatch):
+    monkeypatch.setattr("pidd_serve.turns.replay.scheduler._TIME_OUT_MARGIN_S", 0)
+    slow, user = Gate(), contextvars.ContextVar("user", default="nobody")
+
+    async def old(t):
+        await race(slow=t.step("slow", slow.wait), quick=t.step("quick", int))
+        await t.ask("go", "Go on?")
+
+    async def new(t):
+        async def look(items):
+            return f"{user.get()} {items}"
+
+        user.set("al")
+        items = [1]
+        looking = asyncio.create_task(t.step("slow", look, items))
+        await t.step("quick", int)
+        items.append(2)
+        await t.ask("go", "Go on?")
+        return await looking
+
+    run = await serve(old)
+    await run.turn("hello")
+    await run.restart(new)
+    assert (await run.answer(True))["text"] == "al [1]"

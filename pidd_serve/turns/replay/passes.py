@@ -120,6 +120,8 @@ class Pass:
         if step and (held := differences.of_verb(verb, step)) and not is_accepted(self.context, self.turn, held):
             self.close(held)
             await self._refuse(verb)
+        if not (step and step.has_result):
+            verb.prepare()
         stage = self._stage_of(verb)
         if not (stage is Stage.READY and verb.ordered and verb.step and scheduler.take_at_once(verb, verb.step)):
             verb.handed = self.context.loop.create_future()
@@ -146,7 +148,7 @@ class Pass:
             self.past.note(marker := Step(scope.name, "step", "started", scope.parent.name))
             self.recorder.note(marker)
         scope.watched = True
-        return not any(each.abandoned for each in scope.outwards())
+        return not scope.is_abandoned()
 
     def _stage_of(self, verb: Verb) -> Stage:
         step = verb.step
@@ -240,8 +242,9 @@ class Pass:
             if verb.step and self.past.is_binding(verb.step) and self._was_received(verb, verb.step):
                 self.past.require(verb.step)
             elif verb.stage is not Stage.DOOMED:
-                # If a time-out did this, it began within this pass, so it is no longer than the pass has lasted.
-                verb.cancelled = self.scheduler.handed, round(time.monotonic() - self._began, 3)
+                if not verb.scope.is_abandoned():  # Or else the step's next try starts it afresh.
+                    # If a time-out did this, it began within this pass, so it is no longer than the pass has lasted.
+                    verb.cancelled = self.scheduler.handed, round(time.monotonic() - self._began, 3)
                 marker = Step(verb.name, "step", "started", verb.scope.name)
                 closes_ask = verb.kind == "ask" and verb.stage is Stage.WAITING
                 self.recorder.note(marker._replace(cancelled=verb.cancelled), closes_ask=closes_ask)

@@ -48,11 +48,15 @@ class Past:
     def has_inside(self, name: str) -> bool:
         return name in self._inside
 
+    def names_inside(self, outer: str) -> Iterator[str]:
+        """Of the verbs that a step's function has called, at any depth."""
+        for name in self._inside.get(outer, ()):
+            yield name
+            yield from self.names_inside(name)
+
     def forget_reached(self, inside: str) -> None:
         """A step's function is about to run again, and will use the same names."""
-        for name in self._inside.get(inside, ()):
-            self.reached.discard(name)
-            self.forget_reached(name)
+        self.reached.difference_update(self.names_inside(inside))
 
     def unmet_inside(self, name: str) -> list[Step]:
         return [step for step in self.due(name) if step.name in self.unmet] if self.unmet else []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Final
 
 from pidd_serve.door.context import InstanceContext
@@ -59,6 +60,11 @@ class Recorder:
         """What a function cancels on its way out, it has not given up on: a retry finds those asks open."""
         self.unsaved = {name: step for name, step in self.unsaved.items() if not step.cancelled}
         self._asks_to_close = set()
+
+    def forget_cancellations_of(self, names: Iterable[str]) -> None:
+        """The same for the verbs inside a step that has failed, except that its asks are still closed."""
+        for name in self.unsaved.keys() & names:
+            self.unsaved[name] = self.unsaved[name]._replace(cancelled=None)
 
     def keep_streamed(self, heard: int) -> None:
         """All that has been streamed stands, and a replay stays silent up to the result at the position `heard`."""

@@ -54,6 +54,9 @@ class Scope:
         self._tasks += 1
         return self._tasks
 
+    def is_abandoned(self) -> bool:
+        return any(each.abandoned for each in self.outwards())
+
     def outwards(self) -> Iterator[Scope]:
         """This scope, and each one around it."""
         scope: Scope | None = self

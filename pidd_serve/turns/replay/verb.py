@@ -47,6 +47,9 @@ class Verb:
         """How it contradicts a stored row of its kind: the reason to hold the turn, the words, and a digest of it."""
         return None
 
+    def prepare(self) -> None:
+        """It has no stored result, so it may have work to do. Its caller's code has not moved on yet."""
+
     def enter(self) -> Stage:
         """Where it begins, given `step`."""
         return Stage.READY if self.step and self.step.has_result else Stage.NEW

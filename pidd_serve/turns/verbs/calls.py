@@ -29,7 +29,7 @@ class _Call(Verb):
     """The function runs in a task of its own. So a cancellation reaches the caller at once, as it does on a replay."""
 
     _task: asyncio.Task[Any] | None = None
-    _has_begun = False  # A task that is cancelled sooner would end without a word.
+    _has_begun = False  # A task that is cancelled before it begins runs none of `_work`, so nothing would be stored.
     _raised: BaseException | None = None
 
     def __init__(self, pass_: Pass, name: str, fn: Callable[..., Any], args: Any, kwargs: Any) -> None:
@@ -42,16 +42,9 @@ class _Call(Verb):
             )
         self.name, self._pass, self._given = name, pass_, (fn, args, kwargs)
 
-    def enter(self) -> Stage:
-        if self.step and self.step.has_result:
-            return Stage.READY
-        self._remember_call()
-        return Stage.NEW
-
-    def _remember_call(self) -> None:
+    def prepare(self) -> None:
         """Other branches may change the arguments before the function starts, or while it runs."""
-        if not hasattr(self, "_invocation"):
-            self._invocation, self._variables = Invocation.of(*self._given).copy(), contextvars.copy_context()
+        self._invocation, self._variables = Invocation.of(*self._given).copy(), contextvars.copy_context()
 
     def abandon(self) -> None:
         if self._task is not None and self._has_begun:
@@ -163,6 +156,8 @@ class StepCall(_Call):
         pass_ = self._pass
         if self.dropped or not pass_.is_running():
             return
+        if raised is not None:
+            pass_.recorder.forget_cancellations_of(pass_.past.names_inside(self.name))
         if raised is not None and isinstance(error := main_error(raised), TransientError):
             inner.abandoned = True
             return self._try_again(interruption_of(error, pass_.context, pass_.output.at))
