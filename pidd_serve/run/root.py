@@ -13,7 +13,8 @@ from pidd_serve.options import StrPath
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.lock import make_directories
 
-is_name: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,127}").fullmatch
+NAME_PATTERN: Final = "[A-Za-z0-9][A-Za-z0-9._@-]{0,127}"
+is_name: Final = re.compile(NAME_PATTERN).fullmatch
 
 
 def checked_name(name: object) -> str:

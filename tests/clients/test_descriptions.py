@@ -1,14 +1,17 @@
 """`/metrics` and `/openapi.json`."""
 
 import json
+import re
 import subprocess
 import sys
 
 import jsonschema
 import pytest
 
+from pidd_serve.host.front.routes import HostRoutes
 from pidd_serve.http.routes import ROUTES
 from tests.clients.apps import SCRIPTED, token_file
+from tests.host.hosts import DESK, Host
 from tests.support import until
 
 
@@ -26,6 +29,12 @@ def busy_run(runs, *flags):
 def samples(door):
     lines = door.http.get("/metrics").text.splitlines()
     return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")}
+
+
+def fits(spec, value, described):
+    schema = {**described["content"]["application/json"]["schema"], "components": spec["components"]}
+    jsonschema.Draft202012Validator.check_schema(schema)
+    return jsonschema.Draft202012Validator(schema).is_valid(value)
 
 
 def test_metrics_follow_what_the_run_does(runs):
@@ -64,11 +73,6 @@ def test_the_description_has_every_route_and_agrees_with_real_requests_and_repli
     spec = door.http.get("/openapi.json").json()
     assert list(spec["paths"]) == list(ROUTES)
 
-    def fits(value, described):
-        schema = {**described["content"]["application/json"]["schema"], "components": spec["components"]}
-        jsonschema.Draft202012Validator.check_schema(schema)
-        return jsonschema.Draft202012Validator(schema).is_valid(value)
-
     for route, body, status in [
         ("/status", None, 200),
         ("/entries", None, 200),
@@ -87,8 +91,61 @@ def test_the_description_has_every_route_and_agrees_with_real_requests_and_repli
         method = "get" if body is None else "post"
         response = door.http.request(method, route, content=None if body is None else json.dumps(body))
         operation = spec["paths"][route.partition("?")[0]][method]
-        assert response.status_code == status and fits(response.json(), operation["responses"][str(status)]), route
-        assert body is None or fits(body, operation["requestBody"]) == (status != 400), body
+        assert response.status_code == status and fits(spec, response.json(), operation["responses"][str(status)]), (
+            route
+        )
+        assert body is None or fits(spec, body, operation["requestBody"]) == (status != 400), body
+
+
+def test_the_hosts_description_has_every_route_and_agrees_with_real_requests_and_replies(runs):
+    host = Host(runs.app(DESK))
+    spec, tried = host.get("/openapi.json"), set()
+    own = {route.path: route.app._handlers.keys() - {"HEAD"} for route in HostRoutes(*[None] * 5).table()}
+    assert {path: set(map(str.upper, methods)) for path, methods in spec["paths"].items()} == {
+        **own,
+        **{f"/runs/{{name}}{path}": {route.method} for path, route in ROUTES.items()},
+    }
+    names = [operation["operationId"] for methods in spec["paths"].values() for operation in methods.values()]
+    assert len(names) == len(set(names))
+    for name in ("Run", "Runs", "Asks", "Deleted", "Deployed", "Health", "Error"):  # No field may be left out.
+        spec["components"]["schemas"][name]["additionalProperties"] = False
+
+    def check(method, route, status, body=None):
+        response = host.http.request(method, route, json=body)
+        path = re.sub("^/runs/[^/]+", "/runs/{name}", route.partition("?")[0])
+        operation = spec["paths"][path][method]
+        described = operation["responses"][str(status)]
+        media_type = response.headers["content-type"].partition(";")[0]
+        assert response.status_code == status and media_type in described["content"], (route, response.text)
+        assert media_type != "application/json" or fits(spec, response.json(), described), (route, response.text)
+        assert body is None or fits(spec, body, operation["requestBody"]) == (status != 400), body
+        tried.add((path, method.upper()))
+
+    check("put", "/runs/a@b", 200)
+    check("put", "/runs/copy", 200, {"from": "a@b"})
+    check("put", "/runs/other", 404, {"from": "nobody"})
+    check("put", "/runs/other", 400, {"from": 1})
+    check("post", "/runs/ada/submit", 200, {"requestId": "r1", "content": "ask user"})
+    check("post", "/runs/bob/submit", 200, {"requestId": "r1", "content": "sleep 900"})
+    host.run("ada").until_ask()
+    (runs.root / "bad.refused").touch()
+    check("put", "/runs/bad", 503)
+    for route in ("/runs", "/runs?limit=1", "/runs/ada", "/runs/ada/status", "/asks", "/health", "/metrics", "/"):
+        check("get", route, 200)
+    check("get", "/openapi.json", 200)
+    check("get", "/runs?state=lost", 400)
+    check("get", "/runs/nobody/status", 404)
+    check("delete", "/runs/copy", 200)
+    for method, route in (("delete", "/runs/copy"), ("get", "/runs/copy"), ("get", "/runs/copy/events")):
+        check(method, route, 410)
+    runs.app(DESK.replace('"go", "Go?"', '"renamed", "Go?"'))
+    check("post", "/deploy", 422, {})
+    check("post", "/deploy", 400, {"force": "yes"})
+    check("post", "/deploy", 200, {"force": True})
+    assert tried >= {(path, method) for path, methods in own.items() for method in methods}
+
+    of_run = host.get("/runs/a@b/openapi.json")
+    assert of_run["servers"] == [{"url": "/runs/a@b"}] and list(of_run["paths"]) == list(ROUTES)
 
 
 @pytest.mark.real

@@ -56,7 +56,7 @@ async def until_asked(door, text="ask"):
 async def test_runs_are_created_forked_listed_and_deleted(runs, unix):
     async with desk(runs, **({"listen": f"unix:{runs.root}/root/host.sock"} if unix else {})) as local:
         host = local.client
-        assert await host.health() == {"status": "ok"}
+        assert await host.health() == {"status": "ok"} and "/runs" in (await host.openapi())["paths"]
         async with host.run("ada@example.com") as ada:  # Closing it leaves the host's connections alone.
             assert isinstance(ada, DoorClient) and await said(ada, "hi") == "v1: hi"
         assert (await host.create("bob"))["state"] == (await host.create("bob"))["state"] == "idle"
@@ -187,6 +187,7 @@ OWN_ROUTES = {
     ("GET", "/runs"): {"read", "approve"},
     ("GET", "/asks"): {"read", "approve"},
     ("GET", "/metrics"): {"read", "approve", "monitor"},
+    ("GET", "/openapi.json"): {"read", "approve"},
     ("POST", "/deploy"): set(),
     ("PUT", "/runs/ada"): set(),
     ("DELETE", "/runs/ada"): set(),

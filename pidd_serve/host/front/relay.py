@@ -14,6 +14,7 @@ from pidd_serve.http import console, streams
 from pidd_serve.http.agui import inputs
 from pidd_serve.http.call import Call
 from pidd_serve.http.guard import Guard
+from pidd_serve.http.openapi.host import describe_run
 from pidd_serve.http.routes import ROUTES, checked_route, unless_expired
 from pidd_serve.protocol import wire
 from pidd_serve.run.root import checked_name
@@ -46,6 +47,8 @@ class Relay:
         try:
             if not (run.serving or self._fleet.catalog.exists(name) or (path in _CREATES and _CREATES[path](body))):
                 raise self._fleet.catalog.unknown_error(name)
+            if path == "/openapi.json":
+                return await call.reply(describe_run(name))
             if path == "/events":
                 return await streams.serve_events(call, run.mirror, view_of(grant))
             if path == "/ag-ui" or _asks_to_wait(body):

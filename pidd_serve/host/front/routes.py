@@ -20,6 +20,7 @@ from pidd_serve.host.front import metrics
 from pidd_serve.host.listing import Listing
 from pidd_serve.http.call import Call, Message, Receive, Send
 from pidd_serve.http.guard import Guard
+from pidd_serve.http.openapi.host import describe_host
 from pidd_serve.limits import DEFAULT_PAGE_RUNS, MAX_PAGE_RUNS
 from pidd_serve.protocol import wire
 from pidd_serve.run.root import checked_name
@@ -59,6 +60,7 @@ class HostRoutes:
             Route("/", _Endpoint(GET=self._page)),
             Route("/health", _Endpoint(GET=self._health)),
             Route("/metrics", _Endpoint(GET=self._metrics)),
+            Route("/openapi.json", _Endpoint(GET=self._openapi)),
             Route("/asks", _Endpoint(GET=self._asks)),
             Route("/deploy", _Endpoint(POST=self._deploy)),
             Route("/runs", _Endpoint(GET=self._runs)),
@@ -78,6 +80,10 @@ class HostRoutes:
     async def _metrics(self, call: Call) -> None:
         self._allow(call, "monitor", "read")
         await metrics.serve(call, self._fleet, self._listing)
+
+    async def _openapi(self, call: Call) -> None:
+        self._allow(call, "read")
+        await call.reply(describe_host())
 
     async def _runs(self, call: Call) -> None:
         self._allow(call, "read")

@@ -1,4 +1,4 @@
-"""JSON Schemas for the door's replies. Those for request bodies come from the tables that check them."""
+"""JSON Schemas for replies. Those for request bodies come from the tables that check them."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from typing import Final
 from pidd_serve.protocol import wire
 from pidd_serve.protocol.states import END_STATES, OPEN_STATES
 from pidd_serve.protocol.wire import Json
+from pidd_serve.run.root import NAME_PATTERN
+from pidd_serve.run.summary import RUN_STATES
 
 STRING: Final = {"type": "string"}
 _INTEGER: Final = {"type": "integer"}
@@ -74,4 +76,32 @@ REPLIES: Final[dict[str, Json]] = {
     "Entries": _object({"entries": _array(ref("Entry"))}),
     "Aborted": _object({"result": _enum("aborted", "idle")}),
     "Answered": _object({**_INSTANCE, "id": STRING, "answer": {}}),
+}
+
+NAME: Final = {**STRING, "pattern": f"^{NAME_PATTERN}$"}
+RUN_STATE: Final = _enum(*RUN_STATES)
+_NEXT: Final = {"type": ["string", "null"], "description": "Give it as `after` for the next page. Null on the last."}
+
+HOST_REPLIES: Final[dict[str, Json]] = {
+    "Error": _object(
+        {"error": STRING, "message": STRING},
+        status=ref("RequestStatus"),
+        held=_array(_object({"run": NAME, "requestId": STRING, "reason": STRING, "message": STRING})),
+    ),
+    "Run": _object(
+        {
+            "name": NAME,
+            "state": RUN_STATE,
+            "live": {"type": "boolean"},
+            "updatedAt": _EPOCH_MS,
+            "wakeAt": {**_EPOCH_MS, "type": ["integer", "null"]},
+            **dict.fromkeys(("queued", "asks", "held", "bytes"), _INTEGER),
+        },
+        message={**STRING, "description": "Why it is broken."},
+    ),
+    "Runs": _object({"runs": _array(ref("Run")), "next": _NEXT}),
+    "Asks": _object({"asks": _array({"allOf": [ref("Ask"), _object({"run": NAME})]}), "next": _NEXT}),
+    "Deleted": _object({"name": NAME, "result": _enum("deleted")}),
+    "Deployed": _object({"result": _enum("deployed"), "checked": _INTEGER, "drained": _INTEGER}),
+    "Health": _object({"status": _enum("ok")}),
 }
