@@ -147,3 +147,14 @@ def test_an_app_that_forks_would_spoil_is_imported_by_each_instance(runs, left, 
     assert cause in said[0] if cause else not said
     processes = host.processes()
     assert host.process.stop() == 0 and not any(map(is_alive, processes))
+
+
+def test_a_deploy_does_not_cut_a_waiting_turn_that_cannot_be_replayed(runs):
+    host = Host(runs.app(DESK.replace("replay=True", "replay=False")))
+    host.run("asks").submit("r1", "ask")
+    until(lambda: host.get("/asks")["asks"])
+    reply = host.http.post("/deploy")
+    assert refusal(reply) == (422, "DEPLOY_FAILED") and "replay=False" in reply.json()["held"][0]["message"]
+    assert host.states() == {"asks": "asking"}
+    assert host.http.post("/deploy", json={"force": True}).status_code == 200
+    assert host.states() == {"asks": "held"}

@@ -12,6 +12,10 @@ from pidd_serve.errors import PiddError
 from pidd_serve.options import Options
 from pidd_serve.process.hosted.life import Life, Watch
 from pidd_serve.process.hosted.line import Line
+from pidd_serve.run.layout import Layout
+from pidd_serve.run.record import read_store
+from pidd_serve.store.reads import Reads
+from pidd_serve.turns.preview import Finding, preview
 from pidd_serve.util.tasks import resolve
 
 
@@ -39,14 +43,21 @@ class Spare:
 
     async def _preview(self, dirs: list[str]) -> None:
         """Report the turns that this code would hold."""
-        from pidd_serve.turns.preview import preview
-
         for dir in dirs:
             try:
-                held = await preview(dir, self._app)
+                held = await preview(dir, self._app) + _cut_by_a_drain(dir)
             except PiddError:  # A run that cannot be read is no fault of the new code.
                 held = []
             self._line.send(
                 "previewed",
                 [{"requestId": id, "reason": reason, "message": text} for id, reason, text in held if reason],
             )
+
+
+def _cut_by_a_drain(dir: str) -> list[Finding]:
+    """Whatever the new code is, a turn that waits and cannot be replayed ends with its instance."""
+    turn = read_store(Layout(dir), Reads.leading_turn)
+    if turn is None or turn.state != "waiting" or turn.notes.get("replay"):
+        return []
+    message = "It waits in a live instance, and has replay=False, so no other instance could go on with it."
+    return [Finding(turn.request_id, "server_shutdown_interrupted", message)]
