@@ -17,6 +17,7 @@ from pidd_serve.access.secrets import Secrets
 from pidd_serve.cli.flags import INSTANCE_FLAGS, Flag, add_flags, count, options_from, settings, switch, typed_flags
 from pidd_serve.cli.harness import HARNESS_FLAGS, harness_settings
 from pidd_serve.errors import PiddError
+from pidd_serve.host.front.refusal import failed_front
 from pidd_serve.host.host import Host, HostSettings
 from pidd_serve.host.launch import LaunchCommand
 from pidd_serve.host.options import host_options
@@ -51,7 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def on_usage_error(error: PiddError) -> None:
-    uvloop.run(refuse_waiting(Inheritance.take().listener, error, Options()))
+    uvloop.run(refuse_waiting(Inheritance.take().listener, error, Options(), failed_front))
 
 
 def main(args: argparse.Namespace) -> int:
@@ -59,7 +60,7 @@ def main(args: argparse.Namespace) -> int:
     try:
         command, options, chosen = _read_settings(args)
     except PiddError as error:
-        uvloop.run(refuse_waiting(inheritance.listener, error, Options()))
+        uvloop.run(refuse_waiting(inheritance.listener, error, Options(), failed_front))
         raise
     Secrets().hide_from_children()  # Our environment holds the same keys as an instance's.
     with contextlib.suppress(OSError, ValueError):  # Each stream takes a descriptor.
@@ -107,5 +108,5 @@ async def _serve(command: LaunchCommand, options: Options, chosen: HostSettings,
     try:
         await host.serve(inheritance.listener, ready)
     except PiddError as error:
-        await refuse_waiting(inheritance.listener, error, options)
+        await refuse_waiting(inheritance.listener, error, options, failed_front)
         raise

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+from collections.abc import Callable
 from typing import Any, Final
 
 from pidd_serve.access.token_files import tokens_for
@@ -14,6 +15,7 @@ from pidd_serve.door.spec import RunSpec
 from pidd_serve.errors import PiddError, UsageError
 from pidd_serve.http.access import check_sandbox, guard_commands
 from pidd_serve.http.app import DoorApp
+from pidd_serve.http.call import Asgi
 from pidd_serve.http.guard import Guard
 from pidd_serve.options import Options, StrPath, checked_options, park_seconds
 from pidd_serve.process.listen import Address, Inheritance, Listener
@@ -108,23 +110,31 @@ async def serve(dir: StrPath, app: App, options: Options, inheritance: Inheritan
         )
 
 
-async def refuse_waiting(listener: Listener | None, error: PiddError, options: Options) -> None:
-    """Tell the clients that wait on an inherited socket why the run cannot open.
+def _failed_door(error: PiddError, guard: Guard, options: Options) -> Asgi:
+    instance = Instance(RunSpec("", options))
+    instance.fail(error)
+    return DoorApp(instance, guard)
+
+
+async def refuse_waiting(
+    listener: Listener | None,
+    error: PiddError,
+    options: Options,
+    failed_app: Callable[[PiddError, Guard, Options], Asgi] = _failed_door,
+) -> None:
+    """Tell the clients that wait on an inherited socket why we cannot serve them.
 
     Left in the queue, they would make the host start us again and again.
     """
     if listener is None:
         return
     _report_failure(listener, error)
-    instance = Instance(RunSpec("", options))
-    instance.fail(error)
     try:
         guard = Guard(tokens_for(options.token_file), options.allow_origin)
     except UsageError as unguarded:
         # Anybody may be asking now, so they hear of this fault alone.
-        guard = Guard((), ())
-        instance.fail(unguarded)
-    server = Server(listener, DoorApp(instance, guard))
+        guard, error = Guard((), ()), unguarded
+    server = Server(listener, failed_app(error, guard, options))
     server.accept_waiting(_WHOLE_QUEUE)
     await server.close()
 
