@@ -24,4 +24,5 @@ VOLUME /data
 EXPOSE 8700
 # tini reaps the processes that an agent's commands leave behind.
 ENTRYPOINT ["tini", "--", "entrypoint"]
+# One run. For many, give the container the arguments `host /data`.
 CMD ["supervise", "/data/run"]

@@ -1,7 +1,12 @@
 #!/bin/sh
-# A container's door is beyond loopback, so it needs a token. This sees to one, and to
-# the run's id, then becomes pidd-serve.
+# A container listens beyond loopback, so it needs a token. This sees to one, and to
+# a lone run's id, then becomes pidd-serve.
 set -eu
+
+fail() {
+    echo "pidd-serve: $*" >&2
+    exit 2
+}
 
 if [ -n "${TOKEN_SOURCE-}" ]; then
     # A mounted secret can be read by its group, and pidd-serve refuses such a file.
@@ -19,6 +24,16 @@ starts_a_new_run() {
         previous=$word
     done
 }
+
+# A volume that is served in the wrong way would look empty, and its runs would miss their deadlines.
+for word; do
+    if [ "$1" = host ] && [ -e "$word/run/store/run.sqlite" ]; then
+        fail "$word/run is the run of a container that served only one, and a host would not serve it." \
+            "Move it to $word/runs/NAME, or start the container with: supervise $word/run"
+    elif [ "${word##*/}" = run ] && [ -e "${word%/*}/host.lock" ] && starts_a_new_run "$@"; then
+        fail "${word%/*} holds a host's runs. Start the container with: host ${word%/*}"
+    fi
+done
 
 # Every container's directory has the same name, and a scoped token is good for any run that has its id and key.
 # The run stores the id that it starts with.

@@ -31,13 +31,18 @@ getent group pidd_clients >/dev/null || groupadd --system pidd_clients
 install -d /etc/pidd-serve /etc/systemd/system
 install -d -m 700 /etc/pidd-serve/runs /etc/pidd-serve/tokens
 install -m 755 "$source/systemd/lifecycle" /etc/pidd-serve/
-[ -e /etc/pidd-serve/default.env ] || install -m 600 "$source/systemd/default.env" /etc/pidd-serve/
-install -m 644 "$source/systemd/pidd-serve@.socket" /etc/systemd/system/
-{
-    sed "s|^ExecStart=/opt/pidd-serve/bin/pidd-serve|ExecStart=\"$venv/bin/pidd-serve\"|" "$source/systemd/pidd-serve@.service"
-    printf '%s\n' "$paths" | sed -En '\#^/(home|root|tmp|var/tmp)/# s/.*/\n[Service]\nBindReadOnlyPaths="&"/p'
-} >/etc/systemd/system/pidd-serve@.service
+for settings in default.env host.env; do
+    [ -e "/etc/pidd-serve/$settings" ] || install -m 600 "$source/systemd/$settings" /etc/pidd-serve/
+done
+for unit in pidd-serve@ pidd-serve-host; do
+    install -m 644 "$source/systemd/$unit.socket" /etc/systemd/system/
+    {
+        sed "/^Exec/ s|/opt/pidd-serve/bin/pidd-serve|\"$venv/bin/pidd-serve\"|" "$source/systemd/$unit.service"
+        printf '%s\n' "$paths" | sed -En '\#^/(home|root|tmp|var/tmp)/# s/.*/\n[Service]\nBindReadOnlyPaths="&"/p'
+    } >"/etc/systemd/system/$unit.service"
+done
 systemctl daemon-reload
 
-echo "Installed. Choose a harness in /etc/pidd-serve/default.env, then add a run:"
+echo "Installed. Choose a harness in /etc/pidd-serve/default.env, then start a host for many runs, or add one run:"
+echo "  systemctl enable --now pidd-serve-host.socket"
 echo "  systemctl enable --now pidd-serve@demo.socket"

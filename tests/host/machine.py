@@ -73,13 +73,13 @@ class Machine:
         (self.dir / "units/pidd-serve@.service.d/override.conf").write_text(text)
         self.run("systemctl", "daemon-reload")
 
-    def start_nginx(self, program):
+    def start_nginx(self, program, site="nginx.conf"):
         """With the shipped configuration, as its first lines say to install it."""
         (self.dir / "nginx.conf").write_text(
             "user www-data; pid /run/nginx.pid; error_log /run/nginx.log; events {}"
             f"http {{ access_log off; include {self.dir}/site.conf; }}"
         )
-        (self.dir / "site.conf").write_text((ROOT / "deploy/nginx.conf").read_text())
+        (self.dir / "site.conf").write_text((ROOT / "deploy" / site).read_text())
         self.run("mkdir", "-p", "/var/lib/nginx", "/var/log/nginx")
         self.run("usermod", "-aG", "pidd_clients", "www-data")
         self.run(program, "-c", self.dir / "nginx.conf")

@@ -1,6 +1,7 @@
 """What can be checked of the container files with no container engine."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -10,7 +11,9 @@ from pidd_serve import make_token
 from pidd_serve.options import Options
 from pidd_serve.process.signals import kill_after_s
 from tests.host.sockets import call
-from tests.support.instances import Instance, clean_env
+from tests.proof.stored.make import HERE, restore
+from tests.support import until
+from tests.support.instances import Instance, clean_env, cli
 from tests.support.tools import CACHE, ROOT, missing, need
 
 pytestmark = pytest.mark.real
@@ -85,3 +88,33 @@ def test_containers_that_share_a_secret_get_ids_of_their_own_and_keep_them(runs)
     assert [call(each.address, "/status", token)[0] for each in (first, second)] == [200, 403]
     assert first.stop() == 0 and call(start("first").address, "/status", token)[0] == 200
     assert start("third", PIDD_ID="chosen").status()["run"] == "chosen"
+
+
+def test_the_image_serves_a_host_and_takes_in_the_run_of_an_older_container(runs):
+    data = runs.root / "data"
+    restore("0.1.0/asking", data / "run")
+    env = {"PATH": f"{sys.prefix}/bin:{os.environ['PATH']}", "PIDD_LISTEN": "127.0.0.1:0"}
+    env |= {"PIDD_TOKEN_FILE": data / "token", "PIDD_APP": f"{HERE / 'situations.py'}:app", "PYTHONPATH": ROOT}
+
+    def container(*args):
+        command = [need("tini"), "-s", "--", ROOT / "deploy/entrypoint.sh", *args]
+        runs.instances.append(Instance(command, runs.root / f"{len(runs.instances)}.log", None, env=clean_env(env)))
+        return runs.instances[-1]
+
+    refused = container("host", data)
+    assert refused.wait() == 2 and f"Move it to {data}/runs/NAME" in refused.log()
+    token = (data / "token").read_text().strip()
+
+    recipe = re.search(r"--entrypoint sh pidd-serve -c '(.*)'", (ROOT / "docs/containers.md").read_text())[1]
+    check("sh", "-c", recipe.replace("/data", str(data)))
+    host = container("host", data).ready()
+    assert call(host.address, "/asks")[0] == 401
+    (ask,) = call(host.address, "/asks", token)[1]["asks"]
+    assert call(host.address, f"/runs/{ask['run']}/answer", token, id=ask["id"], answer="go")[0] == 200
+    until(lambda: call(host.address, "/runs/demo/request?id=r", token)[1]["turn"]["state"] == "done")
+    assert call(host.address, "/runs/demo/status", token)[1]["run"] == "demo"
+    assert cli("deploy", data).returncode == 0
+    assert host.stop() == 0
+
+    refused = container("supervise", data / "run")
+    assert refused.wait() == 2 and f"host {data}" in refused.log() and not (data / "run").exists()
