@@ -164,3 +164,27 @@ def test_an_unconfined_command_keeps_the_users_home_but_never_has_work(runs, use
     monkeypatch.setenv("HOME", str(runs.dir / "work"))
     with shell(runs, sandbox="auto") as door:
         assert run(door, "echo $HOME") == f"{runs.dir}/home\n"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "timeout 60 {python} -X utf8 -W ignore {project}/agent.py",
+        "cd {project} && {python} agent.py",
+        "cd {project}; {python} -m agent",
+        "sh -ec 'sh -e {project}/agent.sh'",
+    ],
+)
+def test_a_script_is_found_however_the_command_names_it(runs, command):
+    project = write(runs.root / "project/agent.py", "print('ran')").parent
+    write(project / "agent.sh", "echo ran")
+    with shell(runs, ["sh", "-c", command.format(python=f"{sys.executable} -S", project=project)]) as door:
+        assert run(door, "") == "ran\n"
+
+
+def test_an_environment_brings_the_packages_that_setuptools_installed_as_editable(runs):
+    module, secret = write(runs.root / "project/shop/cart.py"), write(runs.root / "project/.env")
+    finder = runs.root / "env/lib/python3.11/site-packages/__editable___shop_1_finder.py"
+    write(finder, f"MAPPING: dict[str, str] = {{'shop': '{module.parent}'}}\n")
+    with shell(runs, [str(write(runs.root / "env/bin/agent", "#!/bin/sh\nexec sh", 0o700))]) as door:
+        assert readable(door, module, secret) == ["cart.py"]

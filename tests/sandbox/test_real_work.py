@@ -64,3 +64,18 @@ def test_tar_and_cp_keep_modes_and_times(door):
         tar -c --owner=4242 from | tar -xp -C to; cp -a to/from copy; stat -c '%a %Y' copy/file
     """
     assert run(door, script) == "741 86400\n"
+
+
+def test_a_node_project_that_holds_the_run(runs):
+    runs.tampered = True
+    write(runs.root / "package.json", '{"type": "module"}')
+    write(runs.root / "node_modules/greet/index.js", "module.exports = 'hello'")
+    write(runs.root / "lib/words.js", "export { default } from 'greet'")
+    closed = [write(runs.root / name) for name in (".env", "other/work/app.js", "other/store/run.sqlite")]
+    source = f"""
+        import word from './lib/words.js'; import fs from 'fs'
+        for (const path of {json.dumps(list(map(str, closed)))}) fs.readFile(path, (error) => console.log(error?.code))
+        console.log(word)
+    """
+    with shell(runs, [str(need("node")), str(write(runs.root / "agent.js", source))]) as door:
+        assert run(door, "").split() == ["hello", *["EACCES"] * 3]

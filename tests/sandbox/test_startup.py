@@ -7,7 +7,7 @@ import pytest
 
 from pidd_serve import UsageError
 from pidd_serve.harnesses.exec import exec_app
-from pidd_serve.harnesses.sandbox import attributes, landlock, seccomp
+from pidd_serve.harnesses.sandbox import landlock, listener, seccomp
 from pidd_serve.http.access import check_sandbox
 from pidd_serve.options import checked_options
 from tests.harnesses.support import start
@@ -72,7 +72,7 @@ def test_a_kernel_without_landlock_fails_the_start_unless_nothing_is_confined(ru
 
 def test_an_older_kernel_confines_what_it_can_and_the_start_says_what_it_cannot(runs, monkeypatch):
     monkeypatch.setattr(landlock, "version", lambda: 2)
-    monkeypatch.setattr(attributes, "may_read_children", lambda: False)
+    monkeypatch.setattr(listener, "may_read_children", lambda: False)
     lacks = check(runs)["sandbox_lacks"]
     assert all(word in lacks for word in ("truncate", "signal", "Unix sockets", "modes"))
     tried = {"read": f"cat {write(runs.root / 'marker')}", "work": probes.ALLOWED["write in work"]}

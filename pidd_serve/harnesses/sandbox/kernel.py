@@ -6,15 +6,31 @@ import os
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 from threading import get_native_id
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from pidd_serve.errors import UsageError
-from pidd_serve.harnesses.sandbox import attributes, landlock, seccomp
+from pidd_serve.harnesses.sandbox import attributes, landlock, listener, opens, seccomp
 from pidd_serve.harnesses.sandbox.syscalls import drop_capabilities
 from pidd_serve.util import system
 
 T = TypeVar("T")
+
+
+class Limits(NamedTuple):
+    """Where one child may go."""
+
+    ruleset: landlock.Ruleset
+    writable: Collection[str]
+    tmp: str
+    listed: Collection[str]  # Directories that it may list, although it may not list those beneath them.
+
+
+class _Filters(NamedTuple):
+    flags: int
+    usual: bytes
+    with_directories: bytes
 
 
 class Kernel:
@@ -32,14 +48,12 @@ class Kernel:
         rules = list(seccomp.BASIC_RULES)
         if not network:
             # Where Landlock cannot tell the child's own sockets from a proxy's outside, it gets none.
-            rules.append(seccomp.no_network(unix_sockets=self.landlock_version >= landlock.UNIX_SOCKETS_SINCE))
-        # A process can be under only one filter that has a listener, and some container runtimes use theirs.
-        self._filter = _tried([*rules, *attributes.RULES], listen=True) if attributes.may_read_children() else None
-        self._listens = self._filter is not None
-        if not self._listens:
+            rules += seccomp.no_network(unix_sockets=self.landlock_version >= landlock.UNIX_SOCKETS_SINCE)
+        self._filters = _listening_filters(rules, self.landlock_version)
+        if self._filters is None:
             self.gaps.append("change the modes and times of files outside (needs a seccomp listener)")
-            self._filter = _tried(rules, listen=False)
-        if self._filter is None:
+            self._filters = _tried(0, lambda _: rules)
+        if self._filters is None:
             if not network:
                 raise UsageError(
                     "--network off needs seccomp, which is not available here. "
@@ -47,22 +61,27 @@ class Kernel:
                 )
             self.gaps.append("use the kernel's keyrings and lower other processes' limits (needs seccomp)")
 
-    def confined(self, spawn: Callable[[], T], ruleset: landlock.Ruleset, writable: Collection[str]) -> T:
+    def confined(self, spawn: Callable[[], T], limits: Limits) -> T:
         """Call `spawn`, so that the process which it starts is confined."""
-        listeners: list[int] = []
+        filters = self._filters
+        handlers = (
+            attributes.handlers(limits.writable) | opens.Opens(limits.tmp, limits.writable, limits.listed).handlers()
+        )
+        # Started first, since a thread that a confined one starts is confined too.
+        handed = listener.start(handlers) if filters and filters.flags else SimpleQueue()
 
         def confine_and_spawn() -> T:
             drop_capabilities()
-            ruleset.restrict_this_thread()
-            if self._filter and (listener := seccomp.filter_this_thread(self._filter, listen=self._listens)):
-                listeners.append(listener)
+            limits.ruleset.restrict_this_thread()
+            if filters:
+                program = filters.with_directories if limits.listed else filters.usual
+                handed.put(seccomp.filter_this_thread(program, filters.flags))
             return spawn()
 
         try:
             return without_new_privileges(confine_and_spawn)
         finally:
-            for listener in listeners:
-                attributes.answer_calls(listener, writable)
+            handed.put(None)
 
 
 def without_new_privileges(work: Callable[[], T]) -> T:
@@ -81,13 +100,21 @@ def without_new_privileges(work: Callable[[], T]) -> T:
     return result
 
 
-def _tried(rules: Sequence[seccomp.Rule], *, listen: bool) -> bytes | None:
-    """The filter for these rules, if the kernel takes it."""
+def _listening_filters(rules: Sequence[seccomp.Rule], landlock_version: int) -> _Filters | None:
+    """A process can be under only one filter that has a listener, and some container runtimes use theirs."""
+    if not listener.may_read_children():
+        return None
+    flags = seccomp.NEW_LISTENER | (seccomp.WAIT_KILLABLE if landlock_version >= landlock.IN_LINUX_5_19 else 0)
+    return _tried(flags, lambda directories: [*rules, *attributes.RULES, *opens.rules(directories=directories)])
+
+
+def _tried(flags: int, rules: Callable[[bool], Sequence[seccomp.Rule]]) -> _Filters | None:
+    """The filters for these rules, without and with directories, if the kernel takes them."""
     try:
-        program = seccomp.compiled(rules)
-        listener = without_new_privileges(lambda: seccomp.filter_this_thread(program, listen=listen))
+        filters = _Filters(flags, seccomp.compiled(rules(False)), seccomp.compiled(rules(True)))
+        fd = without_new_privileges(lambda: seccomp.filter_this_thread(filters.usual, flags))
     except OSError:
         return None
-    if listen:
-        os.close(listener)
-    return program
+    if flags:
+        os.close(fd)
+    return filters

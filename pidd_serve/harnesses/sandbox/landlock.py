@@ -23,11 +23,13 @@ _ABSTRACT_SOCKETS_AND_SIGNALS: Final = 0b11
 # The rights that each version of the interface added.
 _RIGHTS_SINCE: Final = {1: (1 << 13) - 1, 2: _REFER, 3: _TRUNCATE, 5: _IOCTL_DEV, 9: _RESOLVE_UNIX}
 _FILE_RIGHTS: Final = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEV | _RESOLVE_UNIX
+IN_LINUX_5_19: Final = 2
 SCOPES_SINCE: Final = 6
 UNIX_SOCKETS_SINCE: Final = 9
 
 # What a rule may allow.
 LIST: Final = _READ_DIR
+LIST_ALONE: Final = 0  # A directory, but none beneath it. Landlock has no such right, so `opens.py` sees to it.
 READ: Final = _EXECUTE | _READ_FILE | _READ_DIR
 CONNECT: Final = READ | _RESOLVE_UNIX
 WRITE: Final = sum(_RIGHTS_SINCE.values()) & ~_MAKE_DEVICES

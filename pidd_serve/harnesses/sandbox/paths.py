@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Final
 
 _MAX_LINKS: Final = 40  # The kernel's own limit.
@@ -16,6 +16,17 @@ def is_within(path: str, directory: str) -> bool:
 
 def is_within_any(path: str, directories: Iterable[str]) -> bool:
     return any(is_within(path, directory) for directory in directories)
+
+
+def ancestry(path: str) -> Iterator[str]:
+    """A real path and each directory above it, short of the root."""
+    while path != "/":
+        yield path
+        path = os.path.dirname(path)
+
+
+def is_run(path: str) -> bool:
+    return os.path.exists(f"{path}/store/run.sqlite") or os.path.exists(f"{path}/store/creating.json")
 
 
 def real_path(path: str, writable: Collection[str]) -> str | None:

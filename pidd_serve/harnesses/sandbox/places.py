@@ -10,7 +10,7 @@ from typing import Final
 
 from pidd_serve.errors import UsageError
 from pidd_serve.harnesses.sandbox import landlock
-from pidd_serve.harnesses.sandbox.paths import entries, is_within, is_within_any, real_path
+from pidd_serve.harnesses.sandbox.paths import ancestry, entries, is_run, is_within, is_within_any, real_path
 from pidd_serve.harnesses.sandbox.programs import ProgramNeeds
 from pidd_serve.options import Options
 from pidd_serve.run.layout import Layout
@@ -61,7 +61,7 @@ class Places:
                     raise UsageError(
                         f"{flag} names {path}, by way of a link that a confined command could change. Give {real}."
                     )
-                if real in self._tokens or any(map(_is_run, _ancestry(real))):
+                if real in self._tokens or any(map(is_run, ancestry(real))):
                     raise UsageError(
                         f"{flag} names {path}, which is a token or part of a run. No confined command may have those."
                     )
@@ -105,9 +105,12 @@ class Places:
         for path in system | needs.readable:
             yield from _all_but(path, closed)
         # The right to list a directory holds for all beneath it, so it would show the names in a run or a home.
-        for path in system | needs.readable | needs.listable:
+        for path in system | needs.readable:
             if not any(is_within(each, path) for each in (self._run, self.user_home)):
                 yield path, landlock.LIST
+        for path in needs.listable:
+            private = any(is_within(each, path) for each in (self._run, self.user_home)) or any(_runs_in(path))
+            yield path, landlock.LIST_ALONE if private else landlock.LIST
 
     def _closed(self, readable: set[str]) -> set[str]:
         """What no rule may cover, whoever asks for it."""
@@ -116,7 +119,7 @@ class Places:
         if self._host:
             closed.update(map(os.path.realpath, self._host.contents()))
         elif is_within_any(beside := os.path.dirname(self._run), readable):
-            for run in (Layout(entry.path) for entry in entries(beside) if _is_run(entry.path)):
+            for run in (Layout(entry.path) for entry in entries(beside) if is_run(entry.path)):
                 closed |= {str(run.dir), os.path.realpath(run.token_link)}
         return closed
 
@@ -129,7 +132,7 @@ def _all_but(path: str, closed: set[str]) -> Iterator[tuple[str, int]]:
         yield path, landlock.READ
         return
     for entry in entries(path):
-        if not entry.is_symlink() and not (entry.is_dir() and _is_run(entry.path)):
+        if not entry.is_symlink() and not (entry.is_dir() and is_run(entry.path)):
             yield from _all_but(entry.path, beneath)
 
 
@@ -150,18 +153,8 @@ def _private_settings() -> Iterator[str]:
                 yield entry.path
 
 
-def _is_run(path: str) -> bool:
-    return os.path.exists(f"{path}/store/run.sqlite") or os.path.exists(f"{path}/store/creating.json")
-
-
 def _runs_in(path: str, depth: int = 3) -> Iterator[str]:
     """The runs near the top of a directory. Searching all of a large one would hold up every start."""
     for entry in entries(path) if depth and path not in ("/proc", "/sys") else ():
         if entry.is_dir(follow_symlinks=False) and entry.name not in ("node_modules", ".git"):
-            yield from [entry.path] if _is_run(entry.path) else _runs_in(entry.path, depth - 1)
-
-
-def _ancestry(path: str) -> Iterator[str]:
-    while path != "/":
-        yield path
-        path = os.path.dirname(path)
+            yield from [entry.path] if is_run(entry.path) else _runs_in(entry.path, depth - 1)

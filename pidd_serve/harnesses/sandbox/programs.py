@@ -7,6 +7,7 @@ often a project or a tool's own, with a `.env` or a login in it.
 from __future__ import annotations
 
 import glob
+import itertools
 import os
 import re
 import shlex
@@ -14,17 +15,24 @@ import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Final
 
-from pidd_serve.harnesses.sandbox.paths import entries, is_within_any
+from pidd_serve.harnesses.sandbox.paths import ancestry, entries, is_run, is_within_any
 
 # The parts of an installation, beside its `bin/`.
 _INSTALLED: Final = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg")
 _INSTALLED_FOR_TLS: Final = ("ssl/cert.pem", "ssl/cacert.pem", "ssl/openssl.cnf", "conf/security")  # conda and Java
 _INSTALLED_WITH_GO: Final = ("pkg", "src", "go.env", "VERSION")
 _INTERPRETER: Final = re.compile(r"(python|pypy|node|nodejs|bun|deno|tsx|ruby|perl|php|lua|bash|dash|zsh|sh)[\d.]*")
-_RUNS_ITS_ARGUMENTS: Final = ("exec", "env", "nohup", "nice", "setsid", "time", "command", "then", "else", "do", "{")
-_ASSIGNMENT: Final = re.compile(r"\w+=")
+# What may stand before a program's name: a wrapper or a keyword, its options and numbers, and assignments.
+_BEFORE_PROGRAM: Final = re.compile(
+    r"exec|env|nohup|nice|setsid|stdbuf|time|timeout|command|then|else|do|\{|-.*|[\d.]+[smhd]?|\w+=.*", re.DOTALL
+)
+_TAKES_A_VALUE: Final = re.compile(r"-[WXr]|-[a-z]*o|--(require|import|loader)")
+_SHELL_COMMAND_OPTION: Final = re.compile(r"-[a-z]*c[a-z]*")
+# How setuptools records where the packages of `pip install -e` are.
+_EDITABLE_PATH: Final = re.compile(r"': '(/[^']+)'")
 _PYTHON_CODE: Final = (".py", ".so", "__pycache__")
-_JAVASCRIPT_CODE: Final = (".js", ".mjs", ".cjs", ".ts", "node_modules", "package.json")
+_JAVASCRIPT_CODE: Final = (".js", ".mjs", ".cjs", ".ts")
+_JAVASCRIPT_DEPTH: Final = 4
 # These hold hundreds of links, which all lead to other parts of the system.
 _DISTRIBUTIONS_OWN: Final = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
 _FIRST_LINE_BYTES: Final = 256
@@ -59,20 +67,26 @@ class ProgramNeeds:
 
     def add_command(self, words: Sequence[str]) -> None:
         """A program, and the script or the shell commands that it is given. Other arguments are only data."""
-        while words and (words[0] in _RUNS_ITS_ARGUMENTS or _ASSIGNMENT.match(words[0]) or words[0].startswith("-")):
-            words = words[1:]
+        words = list(itertools.dropwhile(_BEFORE_PROGRAM.fullmatch, words))
         if not words:
             return
-        self._add_program(words[0])
-        if not _INTERPRETER.fullmatch(os.path.basename(words[0])):
+        program, *arguments = words
+        if program == "cd" and arguments:
+            self._cwd = os.path.join(self._cwd, arguments[-1])
             return
-        operand = next((word for word in words[1:] if not word.startswith("-") and word != "run"), None)
-        options = words[1 : words.index(operand, 1)] if operand else ()
-        if operand and words[0].endswith("sh") and "-c" in options:
+        self._add_program(program)
+        if not _INTERPRETER.fullmatch(os.path.basename(program)):
+            return
+        options, operand = _first_operand(arguments)
+        if operand is None:
+            return
+        if program.endswith("sh") and any(map(_SHELL_COMMAND_OPTION.fullmatch, options)):
             for command in _simple_commands(operand):
                 self.add_command(command)
-        elif operand and not {"-c", "-e", "-m"} & set(options):
-            self._add_script(os.path.join(self._cwd, operand), words[0])
+        elif "-m" in options:
+            self._add_python_code_in(self._cwd)
+        elif program.endswith("sh") or not {"-c", "-e"} & set(options):
+            self._add_script(os.path.join(self._cwd, operand), program)
 
     def _add(self, path: str) -> str | None:
         if (real := self._resolve(path)) and not self._is_covered(real):
@@ -122,10 +136,26 @@ class ProgramNeeds:
         directory, language = os.path.dirname(real), os.path.basename(interpreter)
         if language.startswith(("python", "pypy")):
             self._add_python_code_in(directory)
-        elif language.startswith(("node", "bun", "deno", "tsx")) and directory != self._home:
-            for entry in entries(directory):
-                if entry.name.endswith(_JAVASCRIPT_CODE):
-                    self._add(entry.path)
+        elif language.startswith(("node", "bun", "deno", "tsx")):
+            self._add_javascript_around(directory)
+
+    def _add_javascript_around(self, directory: str) -> None:
+        """Node looks for packages in each directory above a script. In a package, its code may be in subdirectories."""
+        above = list(itertools.takewhile(lambda each: each != self._home, ancestry(directory)))
+        for each in above:
+            self._add(f"{each}/node_modules")
+            self._add(f"{each}/package.json")
+        in_package = any(os.path.exists(f"{each}/package.json") for each in above)
+        self._add_javascript_in(directory, _JAVASCRIPT_DEPTH if in_package else 0)
+
+    def _add_javascript_in(self, directory: str, depth: int) -> None:
+        if self._resolve(directory) in (None, self._home) or self._is_covered(directory) or is_run(directory):
+            return
+        for entry in entries(directory):
+            if entry.name.endswith(_JAVASCRIPT_CODE) and entry.is_file():
+                self._add(entry.path)
+            elif depth and entry.is_dir(follow_symlinks=False) and not entry.name.startswith("."):
+                self._add_javascript_in(entry.path, depth - 1)
 
     def _add_node_modules(self, script: str) -> None:
         project, found, _ = script.partition("/node_modules/")
@@ -151,9 +181,13 @@ class ProgramNeeds:
             if name.strip() == "home":
                 self._add_installation(value.strip())
         # Packages that were installed with `pip install -e`.
-        for listing in glob.glob(f"{glob.escape(prefix)}/lib/python*/site-packages/*.pth"):
+        packages = f"{glob.escape(prefix)}/lib/python*/site-packages"
+        for listing in glob.glob(f"{packages}/*.pth"):
             for line in filter(os.path.isabs, _lines(listing)):
                 self._add_python_code_in(line)
+        for finder in glob.glob(f"{packages}/__editable__*_finder.py"):
+            for path in _EDITABLE_PATH.findall("".join(line for line in _lines(finder) if line.startswith("MAPPING"))):
+                self._add(path if os.path.isdir(path) else f"{path}.py")
 
     def _add_python_code_in(self, directory: str) -> None:
         real = self._resolve(directory)
@@ -167,6 +201,19 @@ class ProgramNeeds:
 
 def _absolute(search_path: str) -> list[str]:
     return [each for each in search_path.split(os.pathsep) if os.path.isabs(each)]
+
+
+def _first_operand(arguments: Sequence[str]) -> tuple[list[str], str | None]:
+    """An interpreter's options, and the word after them: its script, its module or its code."""
+    options, ahead = [], iter(arguments)
+    for word in ahead:
+        if _TAKES_A_VALUE.fullmatch(word):
+            next(ahead, None)
+        elif word.startswith("-") or word == "run":
+            options.append(word)
+        else:
+            return options, word
+    return options, None
 
 
 def _lines(path: str) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Final, NamedTuple, TypeVar
 from pidd_serve.door.child_kinds import ChildKind, confined_kinds
 from pidd_serve.harnesses.sandbox import landlock, programs
 from pidd_serve.harnesses.sandbox.home import link_allowed
-from pidd_serve.harnesses.sandbox.kernel import Kernel, without_new_privileges
+from pidd_serve.harnesses.sandbox.kernel import Kernel, Limits, without_new_privileges
 from pidd_serve.harnesses.sandbox.paths import is_within, is_within_any
 from pidd_serve.harnesses.sandbox.places import Places
 from pidd_serve.options import Options
@@ -32,7 +32,7 @@ _OFFLINE: Final = re.compile(
 class _Rules(NamedTuple):
     """A rule holds for a file, not for its name, so these are good while no name changes in the `directories`."""
 
-    ruleset: landlock.Ruleset
+    limits: Limits
     directories: dict[str, int | None]
 
 
@@ -89,8 +89,8 @@ class Sandbox:
             return without_new_privileges(spawn) if kind == "bash" else spawn()
         link_allowed(self._layout.home, [*self._options.allow_read, *self._options.allow_write])
         # What a model has written must never decide what is allowed.
-        ruleset = self._ruleset(command[:1] if kind == "bash" else command, env, str(cwd))
-        return self._kernel.confined(spawn, ruleset, self._places.writable)
+        limits = self._limits(command[:1] if kind == "bash" else command, env, str(cwd))
+        return self._kernel.confined(spawn, limits)
 
     def hint(self, output: str) -> str:
         """If a confined child's output tells of a refusal, which flag would allow it. Otherwise empty."""
@@ -110,19 +110,24 @@ class Sandbox:
     def _kernel(self) -> Kernel:
         return Kernel(network=self._options.network == "on")
 
-    def _ruleset(self, command: Sequence[str], env: Mapping[str, str], cwd: str) -> landlock.Ruleset:
+    def _limits(self, command: Sequence[str], env: Mapping[str, str], cwd: str) -> Limits:
         key = (*command, cwd, *map(env.get, programs.VARIABLES))
         known = self._rules.get(key)
         if known and all(_changed_at(path) == then for path, then in known.directories.items()):
-            return known.ruleset
+            return known.limits
         self.check()
-        rules = _Rules(landlock.Ruleset(self._kernel.landlock_version), {})
+        ruleset, listed = landlock.Ruleset(self._kernel.landlock_version), set()
+        directories: dict[str, int | None] = {}
         for path, rights in self._places.rules(command, env, cwd):
-            if (parent := os.path.dirname(path)) not in rules.directories:
-                rules.directories[parent] = _changed_at(parent)
-            rules.ruleset.allow(path, rights)
-        self._rules[key] = rules
-        return rules.ruleset
+            if (parent := os.path.dirname(path)) not in directories:
+                directories[parent] = _changed_at(parent)
+            if rights == landlock.LIST_ALONE:
+                listed.add(path)
+            else:
+                ruleset.allow(path, rights)
+        limits = Limits(ruleset, self._places.writable, os.path.realpath(self._layout.tmp), listed)
+        self._rules[key] = _Rules(limits, directories)
+        return limits
 
 
 def _changed_at(directory: str) -> int | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import itertools
 import os
 import socket
 import struct
@@ -25,11 +26,13 @@ _X86_64: Final = _COMMON | {
     "prctl": 157, "setxattr": 188, "lsetxattr": 189, "fsetxattr": 190, "removexattr": 197, "lremovexattr": 198,
     "fremovexattr": 199, "utimes": 235, "add_key": 248, "request_key": 249, "keyctl": 250, "fchownat": 260,
     "futimesat": 261, "fchmodat": 268, "utimensat": 280, "prlimit64": 302, "seccomp": 317,
+    "open": 2, "link": 86, "unlink": 87, "openat": 257,
 }  # fmt: skip
 _GENERIC: Final = _COMMON | {
     "setxattr": 5, "lsetxattr": 6, "fsetxattr": 7, "removexattr": 14, "lremovexattr": 15, "fremovexattr": 16,
     "ioctl": 29, "fchmod": 52, "fchmodat": 53, "fchownat": 54, "fchown": 55, "utimensat": 88, "prctl": 167,
     "socket": 198, "add_key": 217, "request_key": 218, "keyctl": 219, "prlimit64": 261, "seccomp": 277,
+    "unlinkat": 35, "linkat": 37, "openat": 56,
 }  # fmt: skip
 _MACHINES: Final = {
     "x86_64": _Machine(0xC000003E, _X86_64),
@@ -41,10 +44,12 @@ ALLOW: Final = 0x7FFF0000
 ASK_US: Final = 0x7FC00000  # The call waits until the holder of the filter's listener has answered for it.
 _ERRNO: Final = 0x00050000
 _SET_MODE_FILTER: Final = 1
-_NEW_LISTENER: Final = 1 << 3
+NEW_LISTENER: Final = 1 << 3
+# Once we have taken a call, no signal makes the child repeat what we may already have done. New in Linux 5.19.
+WAIT_KILLABLE: Final = 1 << 5
 
 # Classic BPF: the operations, and where the fields of `struct seccomp_data` are.
-_LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
+_LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _NUMBER_AT, _ARCH_AT, _ARGUMENTS_AT = 0, 4, 16
 _X32_CALLS: Final = 0x40000000
 
@@ -54,12 +59,16 @@ def fail_with(number: int) -> int:
 
 
 class Rule(NamedTuple):
-    """What becomes of a system call: `action`, unless the low half of that `argument` is one of `exceptions`."""
+    """What becomes of a system call. The first rule that applies decides, and with none the call is allowed.
+
+    With `values`, the rule applies only if that `argument` is one of them, once `mask` has been laid over it.
+    """
 
     name: str
     action: int
     argument: int = 0
-    exceptions: Sequence[tuple[int, int]] = ()  # Each is a value, and the action for it.
+    values: Sequence[int] = ()
+    mask: int = 0xFFFFFFFF
 
 
 BASIC_RULES: Final = (
@@ -68,12 +77,14 @@ BASIC_RULES: Final = (
     # A ring opens sockets and changes files with no system call for this filter to see.
     Rule("io_uring_setup", fail_with(errno.ENOSYS)),
     # Lowering another process's limits would kill it as surely as a signal.
-    Rule("prlimit64", fail_with(errno.EPERM), 0, [(0, ALLOW)]),
+    Rule("prlimit64", ALLOW, 0, [0]),
+    Rule("prlimit64", fail_with(errno.EPERM)),
 )
 
 
-def no_network(*, unix_sockets: bool) -> Rule:
-    return Rule("socket", fail_with(errno.EACCES), 0, [(socket.AF_UNIX, ALLOW)] if unix_sockets else [])
+def no_network(*, unix_sockets: bool) -> list[Rule]:
+    refusal = Rule("socket", fail_with(errno.EACCES))
+    return [Rule("socket", ALLOW, 0, [socket.AF_UNIX]), refusal] if unix_sockets else [refusal]
 
 
 def numbers() -> dict[str, int]:
@@ -89,19 +100,20 @@ def compiled(rules: Sequence[Rule]) -> bytes:
     steps = [_step(_LOAD, _ARCH_AT), _step(_IF_EQUAL, machine.audit_arch, skip_if_so=1), foreign]
     steps += [_step(_LOAD, _NUMBER_AT), _step(_IF_AT_LEAST, _X32_CALLS, skip_if_not=1), foreign]
     for rule in (each for each in rules if each.name in machine.numbers):
-        body = [_step(_LOAD, _ARGUMENTS_AT + 8 * rule.argument)] if rule.exceptions else []
-        for value, action in rule.exceptions:
-            body += [_step(_IF_EQUAL, value, skip_if_not=1), _step(_RETURN, action)]
-        body.append(_step(_RETURN, rule.action))
+        body = [_step(_RETURN, rule.action)]
+        if rule.values:
+            tests = [[_step(_IF_EQUAL, value, skip_if_not=1), *body] for value in rule.values]
+            argument = [_step(_LOAD, _ARGUMENTS_AT + 8 * rule.argument), _step(_AND, rule.mask)]
+            body = [*argument, *itertools.chain(*tests), _step(_LOAD, _NUMBER_AT)]
         steps += [_step(_IF_EQUAL, machine.numbers[rule.name], skip_if_not=len(body)), *body]
     return b"".join([*steps, _step(_RETURN, ALLOW)])
 
 
-def filter_this_thread(program: bytes, *, listen: bool = False) -> int:
-    """For good. The thread must have `no_new_privs`. With `listen`, returns the descriptor that `ASK_US` goes to."""
+def filter_this_thread(program: bytes, flags: int = 0) -> int:
+    """For good. The thread must have `no_new_privs`. With `NEW_LISTENER`, returns the listener's descriptor."""
     steps = ctypes.create_string_buffer(program, len(program))
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(steps))
-    return call("syscall", numbers()["seccomp"], _SET_MODE_FILTER, _NEW_LISTENER if listen else 0, header)
+    return call("syscall", numbers()["seccomp"], _SET_MODE_FILTER, flags, header)
 
 
 def _machine() -> _Machine:
