@@ -10,15 +10,12 @@ from pidd_serve.protocol.addresses import split_run
 from pidd_serve.protocol.codec import encode
 from pidd_serve.protocol.wire import Json
 
-# A file may hold several tokens. Unlike `head`, this skips blank lines, a byte order mark and carriage returns.
-_FIRST_TOKEN: Final = "LC_ALL=C grep -Eom1 '[[:graph:]]+'"
+# A file may hold several tokens, blank lines, a byte order mark and any kind of line end.
+_HEADER_FROM: Final = "LC_ALL=C grep -Eo '[[:graph:]]+' {} | sed 's/^/Authorization: Bearer /;q'"
 
 
 def curl_command(address: str, token_file: StrPath | None, route: str, body: Json) -> str:
-    """The command reads the token from its file, so that the token itself is never shown.
-
-    curl erases this option's value from its command line. A `-H` header would stay there, for any child to read.
-    """
+    """The token goes from its file to curl through a pipe, since any child can read a process's command line."""
     address, run = split_run(address)
     path = route if run is None else f"runs/{run}/{route}"
     if address.startswith("unix:"):
@@ -28,7 +25,7 @@ def curl_command(address: str, token_file: StrPath | None, route: str, body: Jso
     else:
         command = f"curl {quote(f'{reachable(address)}/{path}')}"
     if token_file is not None:
-        command += f' --oauth2-bearer "$({_FIRST_TOKEN} {quote(str(token_file))})"'
+        command = f"{_HEADER_FROM.format(quote(str(token_file)))} | {command} -H @-"
     return f"{command} -d {quote(encode(body))}"
 
 

@@ -22,7 +22,8 @@ class Turns(DriverSource):
     `False` it is held until a person resumes it.
 
     `fn` may be an object with a `harness` name, and with `async def open(run)` and `async def close()`, which are
-    called once per instance. If its `runs_commands` is true, a TCP door always has a token.
+    called once per instance. If its `runs_commands` is true, the door always has a token on TCP, and on a Unix
+    socket too if the commands are confined.
     """
 
     def __init__(

@@ -179,14 +179,18 @@ def test_a_token_is_rotated_with_no_client_locked_out(runs):
     door = runs.start("--token-file", path, token=OTHER)
     assert [code(door, token) for token in tokens] == [200] * 4
     assert cli("send", runs.dir, "hello").returncode == 0
-    # The suggested command, with a stand-in for curl that shows its arguments.
-    command = 'curl() { printf "%s\\n" "$@"; }; ' + curl_command(door.address, path, "submit", {})
-    assert (
-        f"--oauth2-bearer\n{OTHER}\n-d\n".encode() in subprocess.run(["sh", "-c", command], capture_output=True).stdout
-    )
     door.stop()
     door = runs.start("--token-file", write_tokens(runs, OTHER), token=OTHER)
     assert [code(door, token) for token in tokens] == [200, 200, 401, 401]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_suggested_command_sends_the_first_token_and_has_none_among_its_arguments(runs, end):
+    path = write_tokens(runs, end.join(["\ufeff", f" {OTHER}", "", ROOT]))
+    stand_in = 'curl() { echo "$@"; cat; }; '
+    command = stand_in + curl_command("http://localhost", path, "submit", {})
+    shown = subprocess.run(["sh", "-c", command], capture_output=True, text=True).stdout
+    assert shown == f"http://localhost/submit -H @- -d {{}}\nAuthorization: Bearer {OTHER}\n"
 
 
 def test_the_library_is_loaded_only_once_a_scoped_token_is_seen(runs, holder):
