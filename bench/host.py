@@ -1,21 +1,33 @@
-"""`pidd-serve host`: wakes, turns and memory. `python -m bench host`, or `python -m bench.host ROUNDS` for a glance."""
+"""`pidd-serve host` beside workerd and Rivet. `python -m bench host`, or `python -m bench.host ROUNDS` for a glance.
 
+Each is tuned in its own favour, and has the machine to itself while it is measured. A turn is two commits to the run's
+own store. workerd syncs them before it replies, as we do. Rivet does not, so its times are for a weaker promise.
+Neither peer checks a token, keeps a conversation or gives a run a process.
+"""
+
+import contextlib
 import itertools
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
-from bench.report import number, row, summary, table, timed_ms
-from bench.servers import HANG_S, HERE, Server, scratch
+from bench.report import interleaved, number, ratio, row, summary, table, timed_ms
+from bench.servers import HANG_S, HERE, Server, install_peers, scratch
 from pidd_serve import read_run_status
 
 QUICK_PARKS = ("--park-idle", "0.1")
 NO_PARKS = ("--park-idle", "off")
 # Between two wakes, so that each finds the host at rest.
 _REST_S = 0.3
+# Rivet replies to an unload before it has finished.
+_UNLOAD_S = 2
+_SAMPLES, _WARM_UPS = 8, 10
+CONTENDERS = ("pidd-serve", "workerd", "workerd-threads", "rivet")
 _ids = itertools.count()
 
 
@@ -42,8 +54,39 @@ class Host(Server):
             time.sleep(0.02)
         time.sleep(_REST_S)
 
+    def unload(self, connection, names):
+        for name in names:
+            if self.holder(name):
+                self.until_parked(name)
+
+    def woke(self, reply):
+        return reply["generation"] == 2
+
     def __exit__(self, *_):
         self.stop()
+
+
+class Peer(Server):
+    token = "none"
+
+    def unload(self, connection, names):
+        for name in names:
+            connection.call(f"/runs/{name}/unload", {})
+        time.sleep(_UNLOAD_S)
+
+    def woke(self, reply):
+        return reply["woke"]
+
+    def __exit__(self, *_):
+        self.stop()  # Rivet's engine must end before its directory goes.
+
+
+@contextlib.contextmanager
+def fresh(contender, *our_flags):
+    with scratch() as dir:
+        server = Host(f"{dir}/root", *our_flags) if contender == "pidd-serve" else Peer(contender, f"{dir}/root")
+        with server, server.connect() as connection:
+            yield server, connection
 
 
 def turn(connection, name):
@@ -51,6 +94,7 @@ def turn(connection, name):
     reply = json.loads(connection.call(f"/runs/{name}/submit", body))
     if reply["turn"]["state"] != "done":
         raise RuntimeError(reply)
+    return reply
 
 
 def wake_ms(host, connection, name):
@@ -58,9 +102,49 @@ def wake_ms(host, connection, name):
     return timed_ms(turn, connection, name)
 
 
-def new_run_ms(connection):
-    time.sleep(_REST_S)
-    return timed_ms(turn, connection, f"new{next(_ids)}")
+def cold_turns(contender):
+    """The ms of new runs' first turns, and of their turns after they were unloaded."""
+    with fresh(contender, *QUICK_PARKS) as (server, connection):
+
+        def wake(connection, name):
+            if not server.woke(turn(connection, name)):
+                raise RuntimeError(f"{contender} had not unloaded {name}")
+
+        def times(work):
+            for name in names[:_WARM_UPS]:  # The peers compile their code as they run it.
+                work(connection, name)
+            samples = []
+            for name in names[_WARM_UPS:]:
+                time.sleep(_REST_S)
+                samples.append(timed_ms(work, connection, name))
+            return samples
+
+        names = [f"run{n}" for n in range(_WARM_UPS + _SAMPLES)]
+        firsts = times(turn)
+        server.unload(connection, names)
+        return {"new": firsts, "wake": times(wake)}
+
+
+def warm_turns(contender):
+    with fresh(contender, *NO_PARKS) as (server, connection):
+        times = [timed_ms(turn, connection, "run") for _ in range(300)][100:]
+        return {"warm": times, "rate": [turns_per_second(server, 32, 3000)]}
+
+
+def live_run_mib(contender, runs=100):
+    """What one more live run adds to the private memory of all the server's processes."""
+    with fresh(contender, *NO_PARKS, "--max-live", runs + _WARM_UPS) as (server, connection):
+        sizes = []
+        for count in (_WARM_UPS, runs):
+            for _ in range(count):
+                turn(connection, f"run{next(_ids)}")
+            sizes.append(sum(map(private_mib, family(server.process.pid))))
+        return (sizes[1] - sizes[0]) / runs
+
+
+def family(pid):
+    lists = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")]
+    return [pid, *(each for child in " ".join(lists).split() for each in family(child))]
 
 
 def turns_per_second(host, runs, count):
@@ -101,28 +185,41 @@ def model_wakes(root, rounds):
     return times, sizes
 
 
+def compare(title, samples, peer, target, *, lower_is_better=True):
+    """workerd's column has whichever of its two modes did better. `target` is the gain that we want over `peer`."""
+    better = min if lower_is_better else max
+    workerd = better(samples["workerd"], samples["workerd-threads"], key=statistics.median)
+    columns = {"pidd-serve": samples["pidd-serve"], "workerd": workerd, "Rivet": samples["rivet"]}
+    ours, theirs = columns["pidd-serve"], columns[peer]
+    gain = ratio(theirs, ours) if lower_is_better else ratio(ours, theirs)
+    verdict = f"{gain:.2f}x {peer}, of {target}x: {'met' if gain >= target else 'missed'}"
+    row(title, *map(summary, columns.values()), verdict)
+
+
+def at_most(title, samples, target, peers=("", "")):
+    row(title, summary(samples), *peers, f"{target}: {'met' if statistics.median(samples) <= target else 'missed'}")
+
+
 def run(rounds):
-    table("A host", "measure", "result", "target")
+    install_peers()
+    table("A host", "measure", "pidd-serve", "workerd", "Rivet, which does not sync", "target")
+
+    def pooled(measure):
+        found = interleaved(rounds, {name: partial(measure, name) for name in CONTENDERS})
+        return lambda key: {name: [sample for each in found[name] for sample in each[key]] for name in CONTENDERS}
+
+    cold = pooled(cold_turns)
+    compare("a wake, to its answered turn, ms", cold("wake"), "Rivet", 2)
+    compare("a new run's first turn, ms", cold("new"), "Rivet", 2)
+    warm = pooled(warm_turns)
+    compare("a warm turn, ms", warm("warm"), "workerd", 1)
+    compare("turns a second, 32 clients on 32 runs", warm("rate"), "workerd", 1.5, lower_is_better=False)
+    ours, *peers = map(live_run_mib, ("pidd-serve", "workerd", "rivet"))
+    at_most("private memory of a live echo run, MiB", [ours], 8, map(number, peers))
     with scratch() as root:
-        with Host(f"{root}/parks", *QUICK_PARKS) as host, host.connect() as connection:
-            turn(connection, "run")
-            wakes = [wake_ms(host, connection, "run") for _ in range(rounds * 6)]
-            row("a wake, to its answered turn, ms", summary(wakes), "half of Rivet's")
-            firsts = [new_run_ms(connection) for _ in range(rounds * 6)]
-            row("a new run's first turn, ms", summary(firsts), "half of Rivet's")
-        with Host(f"{root}/live", *NO_PARKS) as host, host.connect() as connection:
-            turn(connection, "run")
-            row("private memory of a live echo run, MiB", number(private_mib(host.holder("run")["pid"])), "8")
-            row(
-                "a warm turn, ms",
-                summary([timed_ms(turn, connection, "run") for _ in range(rounds * 200)]),
-                "workerd's",
-            )
-            rates = [turns_per_second(host, 32, 3000) for _ in range(rounds)]
-            row("turns a second, 32 clients on 32 runs", summary(rates), "1.5x workerd's")
         times, sizes = model_wakes(root, rounds * 4)
-        row("a model run's wake, to its first provider request, ms", summary(times), "25")
-        row("private memory of a live model run, MiB", summary(sizes), "20")
+    at_most("a model run's wake, to its first provider request, ms", times, 25)
+    at_most("private memory of a live model run, MiB", sizes, 20)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Starts the contenders, and talks to them with as little client in the way as possible."""
 
+import contextlib
 import json
 import os
 import socket
@@ -11,7 +12,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 CACHE = Path(os.environ.get("PIDD_TEST_CACHE") or HERE.parent / ".cache").absolute()
-PEERS = ("pi-turn", "pi-journal", "dbos")
+PEERS = ("pi-turn", "pi-journal", "dbos", "workerd", "workerd-threads", "rivet")
 COMMAND = str(Path(sys.executable).with_name("pidd-serve"))
 HANG_S = 120
 
@@ -26,9 +27,14 @@ def scratch():
     return tempfile.TemporaryDirectory(prefix="bench-", dir=CACHE)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+def free_port(count=1):
+    """The first of so many free ports in a row."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as probe, contextlib.suppress(OSError, OverflowError):
+            port = probe.getsockname()[1]
+            for other in range(port + 1, port + count):
+                socket.create_server(("127.0.0.1", other)).close()
+            return port
 
 
 class Connection:
@@ -95,7 +101,7 @@ class Server:
     """A contender's process. Ours are "turns" (echo), or the name of an app in apps.py."""
 
     def __init__(self, name, dir, *flags, command="run"):
-        self.port = free_port()
+        self.port = free_port(4 if name == "rivet" else 1)  # Its engine takes the next three.
         if name in PEERS:
             words = [HERE / "peers/start", CACHE / "peers", name, dir, self.port]
             os.makedirs(dir, exist_ok=True)
