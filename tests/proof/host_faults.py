@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 
 from pidd_serve import read_run_status
+from pidd_serve.run.layout import Layout
+from pidd_serve.run.record import read_store
 from pidd_serve.util import system
 from tests.host.hosts import Host, children_of, refusal
 from tests.support import until
@@ -111,6 +113,10 @@ class Faults:
             dir = self.host.root / "runs" / name
             until(lambda dir=dir: (read_run_status(dir)["wakeAt"] or math.inf) > began, f"{name} is woken")
         self.host.until_parked()
+        # Any run's park makes the host look at its deadlines, so only now does one depend on the timer alone.
+        self.load.nap(self.host.http, 1)
+        napper = Layout(self.host.root / "runs" / self.load.napper)
+        until(lambda: read_store(napper, lambda reads: reads.leading_turn() is None), "the timer wakes a run")
         self.load.running.set()
         return True
 

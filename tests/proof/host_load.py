@@ -80,7 +80,8 @@ class Load:
         self._address, self._token, self._seed = address, token, seed
         self.names = [f"run{number:03}" for number in range(run_count)]
         # A quiet run gets one request, which sets a deadline. Only the host can wake it after that.
-        self.quiet, self._busy = self.names[: run_count // 5], self.names[run_count // 5 :]
+        self.quiet, self._busy = self.names[: run_count // 5], self.names[run_count // 5 : -1]
+        self.napper = self.names[-1]  # It sleeps while no client does anything.
         self.followers = [Follower(name) for name in self._busy[:_FOLLOWERS]]
         self.ledgers = {name: Ledger() for name in self.names}
         self.created = set()  # The runs that have acknowledged something.
@@ -97,6 +98,14 @@ class Load:
     def readers(self):
         """Five clients, which return once `streams_over` is set and their streams have ended."""
         return [partial(self._run, partial(self._follow, follower)) for follower in self.followers]
+
+    def nap(self, http, seconds):
+        ledger = self.ledgers[self.napper]
+        body = {"requestId": f"{self.napper}:{len(ledger.replies)}", "content": f"sleep {seconds}"}
+        reply = http.post(f"/runs/{self.napper}/submit", json=body)
+        assert reply.status_code == 200, reply.text
+        ledger.replies.append(reply.json())
+        self.created.add(self.napper)
 
     def _run(self, client):
         with http_client(self._address, self._token) as http, contextlib.suppress(Over):

@@ -103,6 +103,7 @@ def test_a_host_loses_repeats_and_misses_nothing(run_count, rounds, runs, faults
                 client.result()
 
             # The last host gets no submit, so it has to find the unfinished work and the deadlines by itself.
+            load.nap(faults.host.http, 4)
             faults.kill_all()
             host = faults.host
             while True:
