@@ -47,15 +47,17 @@ def parked_runs(root, count, rounds):
 
 def open_streams(root, count):
     """Each on a run of its own."""
-    with Host(root) as host, host.connect() as connection, contextlib.ExitStack() as streams:
-        connection.call("/runs?limit=1")
+    with Host(root) as host, contextlib.ExitStack() as streams:
+        with host.connect() as connection:
+            connection.call("/runs?limit=1")
         before = host.memory_mib()
         for n in range(count):
             stream = streams.enter_context(host.connect())
             stream.send(f"/runs/run{n:06}/events?tail=1")
             next(stream.chunks())
         kib = (host.memory_mib() - before) * 1024 / count
-        live = connection.call("/metrics").decode().partition("\npidd_live_instances ")[2].split()[0]
+        with host.connect() as connection:
+            live = connection.call("/metrics").decode().partition("\npidd_live_instances ")[2].split()[0]
     row(f"{count:,}", live, number(kib))
 
 
