@@ -1,16 +1,21 @@
 PYTHON ?= python3
 DIR ?= runs/demo
+HOST_DIR ?= runs/host
 BIN := .venv/bin
 # pip compiles an installed package, but not one that is run from its checkout.
 COMPILE := $(BIN)/python -m compileall -q pidd_serve
 # The tests mostly wait for processes, so there are more workers than cores.
 WORKERS ?= 4
 
-.PHONY: run test test-real soak proof bench lint fmt check setup clean
+.PHONY: run host test test-real soak proof bench lint fmt check setup clean
 
 run: .venv/.run ## Serve a run that echoes. DIR and ARGS choose another.
 	@$(COMPILE)
 	@exec $(BIN)/pidd-serve run $(DIR) $(ARGS)
+
+host: .venv/.run ## Serve any number of runs that echo. HOST_DIR and ARGS choose others.
+	@$(COMPILE)
+	@exec $(BIN)/pidd-serve host $(HOST_DIR) $(ARGS)
 
 test: .venv/.test ## The quick suite. It needs only Python.
 	$(BIN)/pytest -q -n $(WORKERS) $(ARGS)
