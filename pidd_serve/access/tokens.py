@@ -10,7 +10,7 @@ import math
 import time
 from collections.abc import Iterable
 from hmac import compare_digest
-from typing import Any, Final
+from typing import Any, Final, cast
 
 from pidd_serve.access.grants import ROOT, SCOPES, Grant, expired_error
 from pidd_serve.errors import UnauthorizedError, UsageError
@@ -100,8 +100,9 @@ class Verifier:
 
         for key in (root for root in self._roots if len(root) >= MIN_KEY_CHARS):
             try:
-                # `iat` is not checked, or a backend whose clock is a second ahead would make tokens that fail.
-                return jwt.decode(token, key, [_ALGORITHM], {"require": ["exp", "run", "scope"], "verify_iat": False})
+                # A check of `iat` would fail a backend whose clock is ahead, and that of `sub` refuses a null.
+                checks = {"require": ["exp", "run", "scope"], "verify_iat": False, "verify_sub": False}
+                return jwt.decode(token, key, [_ALGORITHM], cast(Any, checks))
             except (jwt.InvalidSignatureError, jwt.InvalidKeyError):
                 continue
             except jwt.ExpiredSignatureError:
@@ -112,8 +113,8 @@ class Verifier:
 
 
 def _grant_of(claims: dict[str, Any]) -> Grant:
-    for name in ("run", "scope"):
-        if not isinstance(claims[name], str):
+    for name in ("run", "scope", "sub"):
+        if not isinstance(claims.get(name), str | None):  # PyJWT has refused a null in a required claim.
             raise UnauthorizedError(f"The token cannot be used: its {name} claim must be a string.")
     names = claims["scope"].split()
     scopes = tuple(scope for scope in SCOPES if scope in names)

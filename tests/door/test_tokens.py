@@ -112,7 +112,7 @@ def test_a_malformed_token_is_refused_with_its_cause():
         (signed(scope=None), '"scope" claim'),
         (signed(run=7), "run claim must be a string"),
         (signed(scope=["chat"]), "scope claim must be a string"),
-        (signed(sub=7), "Subject must be a string"),
+        (signed(sub=7), "sub claim must be a string"),
         (signed(exp="soon"), "must be an integer"),
         (signed(exp=float("inf")), "must be an integer"),
         (signed(nbf=int(time.time()) + 600), "not yet valid"),
@@ -128,6 +128,9 @@ def test_claims_as_other_libraries_write_them_are_accepted(serve):
     door, now = serve(token=ROOT), time.time()
     for claims in ({"iat": int(now) + 30}, {"exp": now + 60.5}, {"exp": 10**400}, {"jti": "1", "iss": "shop"}):
         assert code(door, signed(**claims), "/events") == 200, claims
+    no_subject = {"run": "run", "scope": "chat", "exp": int(now) + 60, "sub": None}
+    assert code(door, jwt.api_jws.encode(json.dumps(no_subject).encode(), ROOT)) == 200
+    assert code(door, jwt.api_jws.encode(json.dumps(no_subject | {"scope": None}).encode(), ROOT)) == 401
 
 
 @pytest.mark.filterwarnings("ignore:The HMAC key")
