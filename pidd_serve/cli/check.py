@@ -33,6 +33,8 @@ def main(args: argparse.Namespace) -> int:
     check, code = _check_rules if args.app is None else _checker_for(args.app), 0
     for dir in (each for given in args.dirs for each in run_directories(given)):
         try:
+            if not Layout(dir).has_run():
+                raise missing_run(dir)
             check(dir)
         except PiddError as error:  # One bad run must not hide the others.
             code = max(code, complain(error))
@@ -66,10 +68,7 @@ class WouldHoldError(PiddError):
 
 
 def _check_rules(dir: str) -> None:
-    layout = Layout(dir)
-    if not layout.has_run():
-        raise missing_run(dir)
-    report = audit(layout.store)
+    report = audit(Layout(dir).store)
     for violation in report.violations:
         print(one_line(f"{dir}: {violation}"))
     counts = f"entries={report.entries} requests={report.requests} effects={report.effects} asks={report.asks}"

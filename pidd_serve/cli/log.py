@@ -20,9 +20,10 @@ from pidd_serve.cli.terminal_ui.connect import (
     reworded,
 )
 from pidd_serve.errors import UnauthorizedError
+from pidd_serve.host.outside import missing_run
 from pidd_serve.protocol.codec import decode, describe, encode
 from pidd_serve.run.layout import Layout
-from pidd_serve.run.record import no_run, read_store
+from pidd_serve.run.record import read_store
 from pidd_serve.run.served import look_up
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.schema import damaged
@@ -105,7 +106,7 @@ def _batches(layout: Layout, *, follow: bool) -> Iterator[list[bytes]]:
     while seen != end:
         found = read_store(layout, read)
         if found is None:
-            raise no_run(layout.dir)
+            raise missing_run(str(layout.dir))
         entries, seen, newest = found
         end = None if follow else newest
         if entries:

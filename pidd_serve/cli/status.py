@@ -10,7 +10,7 @@ from typing import Final
 from pidd_serve.cli.flags import words
 from pidd_serve.cli.main import complain
 from pidd_serve.cli.terminal_ui.connect import add_connection_flags, client_options, is_address, reworded
-from pidd_serve.errors import AppError, NotFoundError, PiddError, UnauthorizedError, UsageError
+from pidd_serve.errors import NotFoundError, PiddError, UnauthorizedError, UnavailableError, UsageError
 from pidd_serve.host.outside import missing_run, open_failures, run_directories
 from pidd_serve.limits import KIB, MAX_PAGE_RUNS
 from pidd_serve.protocol.addresses import split_run
@@ -80,7 +80,7 @@ def _read_directories(dirs: list[str], wanted: Collection[str]) -> Iterator[Json
         try:
             record = _read(dir)
             if failure := failures.get(Layout(dir).dir):
-                record |= {"state": "broken", "error": AppError.code, "message": failure}
+                record |= {"state": "broken", "error": UnavailableError.code, "message": failure}
         except PiddError as error:
             yield error
             if isinstance(error, UsageError):

@@ -72,7 +72,8 @@ def test_status_and_check_take_a_whole_host_and_agree_with_its_list(runs, comman
 
     host.process.stop()
     shutil.rmtree(host.root / "runs/cy")
-    assert "has gone" in command("check", host.root, code=65)
+    for words in (("check", host.root), ("log", host.root / "runs/cy")):
+        assert "has gone" in command(*words, code=65)
     listed = cli("status", host.root, "--state", "broken", "--json")
     assert listed.returncode == 65 and json.loads(listed.stdout)["run"] == "cy"
 
@@ -104,3 +105,12 @@ def test_log_wakes_nothing_and_its_commands_work_as_printed(runs, command, unix)
         finally:
             follower.send_signal(signal.SIGINT)
     assert follower.returncode == 0
+
+
+def test_a_run_that_is_served_by_itself_while_its_host_is_down_is_found_there(runs, command):
+    host, _ = start(runs)
+    command("send", dir := host.root / "runs/ada", "one")
+    host.process.stop()
+    assert "Cannot reach" in command("send", dir, "two", "--retry-for", "0", code=1)
+    runs.start(dir=dir)
+    assert command("send", dir, "two") == "v1: two\n"
