@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import os
 from collections.abc import Callable
 from typing import Any, Final, TypeVar
@@ -279,6 +280,8 @@ class Instance:
                 await context.store.commit(lambda tx: None)
             self._admission.dismiss_waiters(all=False)
             await self._driver.cut()
+            for holder in list(context.run.holders):
+                await context.call_bounded("close", functools.partial(holder.close_for, context.run))
         finally:
             # Code that would not stop must not run beside the next instance, so the claim goes with the process.
             await self._claim.release(keep_lock=stop.stuck is not None)

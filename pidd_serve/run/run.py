@@ -6,7 +6,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Final, TypeVar, cast
+from typing import Any, Final, Protocol, TypeVar, cast
+from weakref import WeakSet
 
 from pidd_serve.errors import BadValueError, UsageError
 from pidd_serve.options import is_seconds
@@ -24,6 +25,12 @@ T = TypeVar("T")
 _LOOKS_LIKE_SECONDS: Final = range(10**9, 10**11)
 
 
+class Holder(Protocol):
+    """Something that keeps connections or children open for a run."""
+
+    async def close_for(self, run: Run) -> None: ...
+
+
 class Run:
     """A run that this process holds. Every write returns once it is on disk."""
 
@@ -36,6 +43,8 @@ class Run:
         self.work: Path = state.layout.work
         self.tmp: Path = state.layout.tmp
         self.tokenless = tokenless  # For harnesses: it is served by a door that asks for no token.
+        # For harnesses: closed when the instance stops. Weak, so that agents made in each turn do not pile up.
+        self.holders: WeakSet[Holder] = WeakSet()
         self._singles: dict[type, Any] = {}
 
     def single(self, kind: type[T], make: Callable[[], T]) -> T:

@@ -10,6 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import uvicorn
 
+from pidd_serve import ModelAgent
+from pidd_serve.testing import TestRun
+from tests.model.agents import served
 from tests.model.given import CHAT, call
 from tests.model.mcp_given import BAD_REPLIES, config_file
 from tests.support import HANG_S, Client, until
@@ -205,3 +208,11 @@ def test_the_flags_name_an_address_and_a_file(remote, runs, provider):
     assert door.turn("1", call("headers"))["answer"]["text"] == "got: none"
     assert door.turn("2", call("mcp2_headers"))["answer"]["text"] == "got: Bearer [masked]"
     assert instance.stop() == 0 and "Traceback" not in instance.log()
+
+
+async def test_the_session_of_an_agent_that_is_only_a_sub_agent_ends_with_the_instance(remote, provider):
+    helper = ModelAgent(CHAT, mcp=[remote.url])
+    async with TestRun(served(lambda t: helper.run(t, "helper", "hello"))) as run:
+        assert (await run.turn("go"))["text"] == "got: hello" and "DELETE" not in remote.seen
+        await run.restart()
+        assert remote.seen.count("DELETE") == 1

@@ -19,7 +19,6 @@ from pidd_serve.harnesses.model.sub_agent import SubAgentTurn
 from pidd_serve.harnesses.model.toolbox import Toolbox
 from pidd_serve.harnesses.model.user_tool import Tool
 from pidd_serve.protocol.wire import Content, Json, assistant_message, text_of
-from pidd_serve.run.run import Run
 from pidd_serve.turns.turn import Turn
 
 if TYPE_CHECKING:
@@ -109,14 +108,6 @@ class ModelAgent:
         """
         self._setup.models.warm()
         self._setup.toolbox.warm()
-
-    async def open(self, run: Run) -> None:
-        self._setup.toolbox.open(run)
-        self._setup.models.open(run)
-
-    async def close(self) -> None:
-        await self._setup.toolbox.close()
-        await self._setup.models.close()
 
 
 def _as_tool(given: str | Tool | Callable[..., Any], *, always_ask: bool) -> str | Tool:

@@ -17,7 +17,6 @@ from pidd_serve.harnesses.model.exchange import ContentRefused, Declined, Empty,
 from pidd_serve.harnesses.model.limits import EMPTY_REPLY_TRIES
 from pidd_serve.harnesses.model.repair import user_message
 from pidd_serve.harnesses.per_instance import PerInstance
-from pidd_serve.run.run import Run
 from pidd_serve.turns.turn import Turn
 from pidd_serve.util import logs
 
@@ -63,12 +62,6 @@ class Models:
             if choice.takes_our_client:
                 rehearse(functools.partial(self._load, choice))
         self._warmed = [(providers, dict(os.environ))]
-
-    def open(self, run: Run) -> None:
-        self._providers.open(run)
-
-    async def close(self) -> None:
-        await self._providers.close()
 
     async def call(self, t: Turn, prompt: Prompt) -> tuple[str, Reply]:
         """The reply of the first model that gives a whole one, and that model's name."""

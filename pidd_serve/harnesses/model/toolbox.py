@@ -16,7 +16,6 @@ from pidd_serve.harnesses.model.repair import tool_name
 from pidd_serve.harnesses.model.tools import ASK_USER, ToolSpec
 from pidd_serve.harnesses.model.user_tool import Tool
 from pidd_serve.harnesses.per_instance import PerInstance
-from pidd_serve.run.run import Run
 from pidd_serve.turns.turn import Turn
 
 
@@ -61,12 +60,6 @@ class Toolbox:
                 function.get_now()
         if self._has_servers:
             lazy_module("pidd_serve.harnesses.model.mcp_client").get_now()
-
-    def open(self, run: Run) -> None:
-        self._servers.open(run)
-
-    async def close(self) -> None:
-        await self._servers.close()
 
 
 async def _close_all(servers: Sequence[McpServer]) -> None:
