@@ -52,7 +52,7 @@ def _load(spec: str) -> App:
             raise UsageError(
                 f"--app names the module {where}, which was not found. Check its name, or give a path."
             ) from None
-        raise AppError(f"Importing {where} raised {describe(error)}. Fix it and start the run again.") from error
+        raise AppError(f"Importing {where} raised {describe(error)}. Fix it and try again.") from error
     if not hasattr(module, name):
         raise UsageError(f"--app names {name!r}, but {where} has nothing of that name. Add {name} = App(hook=...).")
     app = getattr(module, name)
