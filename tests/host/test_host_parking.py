@@ -35,6 +35,8 @@ def test_streams_and_waits_stay_open_while_their_run_is_parked(runs):
         ada.post("/answer", id=ask["id"], answer="yes")
         assert asking.result()["answer"]["text"] == "yes"
         assert queued.result()["answer"]["text"] == "v1: sleep 0.5"
+    submits = {name: count for name, count in host.metrics().items() if "submits" in name and count}
+    assert submits == {'pidd_submits_total{status="ACCEPTED"}': 3}
 
     assert host.process.stop() == 0
     assert stream.until_end() == chat.until_end() == late.until_end() == "parking"

@@ -9,7 +9,7 @@ from typing import Final, TypeAlias
 from pidd_serve.door.app import App
 from pidd_serve.door.instance import Instance
 from pidd_serve.door.spec import RunSpec
-from pidd_serve.errors import AppError, PiddError
+from pidd_serve.errors import AppError, ParkingError, PiddError
 from pidd_serve.http.app import DoorApp
 from pidd_serve.http.guard import Guard
 from pidd_serve.options import park_seconds
@@ -89,7 +89,10 @@ class Life:
             self._tell_of_change()
 
     def on_report(self) -> None:
-        self._line.send("counters", self._instance.context.store.counters.totals() if self._opened else {})
+        counts = self._instance.context.store.counters.totals() if self._opened else {}
+        # No client gets this refusal. The front sends the submit to the next instance, which counts it.
+        counts.pop(f"submits {ParkingError.code}", None)
+        self._line.send("counters", counts)
 
     def _on_context(self) -> None:
         self._instance.context.store.may_block = True
