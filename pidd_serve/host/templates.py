@@ -13,7 +13,7 @@ from typing import Final
 from pidd_serve.errors import AppError, PiddError, UnavailableError, UsageError
 from pidd_serve.host.launch import LaunchCommand
 from pidd_serve.limits import APP_LOAD_WAIT_S
-from pidd_serve.process.hosted.line import PROTOCOL, Line
+from pidd_serve.process.hosted.line import FORK, ORDER, PROTOCOL, Line
 from pidd_serve.util.tasks import Tasks, finish_within, reject, resolve
 
 # Forks that are made ahead of need. The next is made a little later, so that it does not compete with the wake.
@@ -56,13 +56,9 @@ class Process:
         return not self.line.ended.done()
 
     async def until_ready(self) -> None:
-        try:
-            if not await finish_within(APP_LOAD_WAIT_S, [self._ready]):
-                raise NotLoadedError(AppError.code, f"The app was still being imported after {APP_LOAD_WAIT_S:g} s.")
-            self._ready.result()
-        except BaseException:
-            self.kill()
-            raise
+        if not await finish_within(APP_LOAD_WAIT_S, [self._ready]):
+            raise NotLoadedError(AppError.code, f"The app was still being imported after {APP_LOAD_WAIT_S:g} s.")
+        self._ready.result()
 
     def kill(self) -> None:
         # While its line is open, the id is still this process's.
@@ -161,8 +157,11 @@ class Template:
             if spare.done() and not spare.cancelled() and isinstance(fork := spare.result(), Process):
                 fork.line.close()
             spare.cancel()
-        self._process.line.close()
-        self._control.close()
+        try:
+            await asyncio.gather(*spares, return_exceptions=True)  # Those that are not ready are being dismissed.
+        finally:
+            self._process.line.close()
+            self._control.close()
         await self._child.wait()
 
     def kill(self) -> None:
@@ -184,6 +183,15 @@ class Template:
         while self._unrehearsed:
             self._unrehearsed.pop().line.send("rehearse")
 
+    def _dismiss(self, fork: Process) -> None:
+        """End a fork that has no job. The template kills it, and so knows that its death is not worth logging."""
+        try:
+            if fork.pid and fork.alive:
+                self._control.send(ORDER.pack(fork.pid))
+        except OSError:
+            fork.kill()
+        fork.line.close()
+
     async def _fork(self) -> Process | PiddError:
         fork = Process()
         try:
@@ -191,8 +199,12 @@ class Template:
                 ours, theirs = socket.socketpair()
                 with theirs:
                     await fork.line.connect(ours)
-                    socket.send_fds(self._control, [b"f"], [theirs.fileno()])
-                await fork.until_ready()
+                    socket.send_fds(self._control, [ORDER.pack(FORK)], [theirs.fileno()])
+                try:
+                    await fork.until_ready()
+                except BaseException:
+                    self._dismiss(fork)
+                    raise
         except OSError as error:
             return UnavailableError(f"Cannot start an instance: {error.strerror}.")
         except PiddError as error:

@@ -58,6 +58,7 @@ def test_a_deploy_that_would_do_harm_changes_nothing(runs):
     runs.app(V2 + "raise RuntimeError('a typo')")
     failed = cli("deploy", host.address, "--token-file", host.root / "token")
     assert failed.returncode == 1 and "Traceback" in failed.stderr and "    raise RuntimeError" in failed.stderr
+    assert "start the run" not in failed.stderr
     runs.app(V2 + "os.kill(os.getpid(), signal.SIGKILL)")
     assert refusal(host.http.post("/deploy", json={"force": True})) == (422, "DEPLOY_FAILED")
     runs.app(V2.replace('t.ask("go"', 't.ask("renamed"'))
@@ -147,6 +148,19 @@ def test_an_app_that_forks_would_spoil_is_imported_by_each_instance(runs, left, 
     assert cause in said[0] if cause else not said
     processes = host.processes()
     assert host.process.stop() == 0 and not any(map(is_alive, processes))
+
+
+def test_a_spare_that_is_still_importing_ends_without_a_warning(runs):
+    slow = "if (HERE / 'slow').exists():\n    note('importing', os.getpid())\n    time.sleep(300)"
+    host = Host(runs.app(f"{DESK}\n{slow}"), "--no-fork", *NO_PARKS)
+    (runs.root / "slow").touch()
+    assert answer(host, "a") == "v1: hello"
+    runs.reached("importing")
+    os.kill(killed := host.pid_of("a"), signal.SIGKILL)
+    until(lambda: "instance died" in host.log())
+    assert host.process.stop() == 0 and not any(is_alive(int(pid)) for pid in runs.notes("importing"))
+    (death,) = [line for line in host.log().splitlines() if "instance died  " in line]
+    assert f"pid={killed}" in death
 
 
 def test_a_deploy_does_not_cut_a_waiting_turn_that_cannot_be_replayed(runs):

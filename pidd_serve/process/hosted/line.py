@@ -17,6 +17,9 @@ from pidd_serve.util.tasks import Changes, resolve
 
 # Raise it when a message changes. A deploy starts a template from what is installed now, under a front that is older.
 PROTOCOL: Final = 1
+# What the front sends to a template: FORK, together with the new fork's line, or the id of a fork that is to be killed.
+ORDER: Final = struct.Struct("<I")
+FORK: Final = 0
 _LENGTH: Final = struct.Struct("<I")
 # After reading this much from one line, the event loop serves everything else before it reads more.
 _FAIR_SHARE_BYTES: Final = 32 * KIB

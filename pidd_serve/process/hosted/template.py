@@ -22,7 +22,7 @@ import uvloop
 from pidd_serve.door.app import App
 from pidd_serve.door.instance import Instance
 from pidd_serve.errors import AppError, PiddError
-from pidd_serve.process.hosted.line import PROTOCOL, Line, pack
+from pidd_serve.process.hosted.line import ORDER, PROTOCOL, Line, pack
 from pidd_serve.process.hosted.rehearsal import Practice, rehearse, remove_abandoned
 from pidd_serve.process.hosted.sharing import Baseline, Generators
 from pidd_serve.process.hosted.spare import Spare
@@ -48,6 +48,7 @@ class Template:
         self._agents: list[Any] = []
         self._generators = Generators()
         self._wakeup = socket.socketpair()
+        self._wanted: set[int] = set()  # The forks that are alive, and that the front has not dismissed.
 
     def run(self, *, preload: bool) -> NoReturn:
         """Without `preload`, each fork imports the app for itself."""
@@ -69,7 +70,7 @@ class Template:
         self._fork_on_demand()
         with contextlib.suppress(ChildProcessError):
             while True:
-                _note_exit(*os.wait())
+                self._note_exit(*os.wait())
         _exit()
 
     def _load_or_exit(self, report_to: socket.socket, *, warmed: bool) -> App:
@@ -87,7 +88,7 @@ class Template:
             exit_now(0)
 
     def _fork_on_demand(self) -> None:
-        """Each byte from the front comes with the line for one fork. Returns when the front has closed its end."""
+        """Carry out the front's orders. Returns when the front has closed its end."""
         woken, waker = self._wakeup
         waker.setblocking(False)
         signal.set_wakeup_fd(waker.fileno(), warn_on_full_buffer=False)
@@ -100,11 +101,14 @@ class Template:
                 woken.recv(4096)
                 with contextlib.suppress(ChildProcessError):
                     while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                        _note_exit(*ended)
+                        self._note_exit(*ended)
                 continue
-            order, fds, _, _ = socket.recv_fds(self._control, 1, 1)
+            order, fds, _, _ = socket.recv_fds(self._control, ORDER.size, 1)
             if not order:
                 return
+            if (pid := ORDER.unpack(order)[0]) in self._wanted:
+                self._wanted.remove(pid)
+                os.kill(pid, signal.SIGKILL)
             for fd in fds:
                 with socket.socket(fileno=fd) as line:
                     if self._fork(line) == 0:
@@ -114,11 +118,19 @@ class Template:
     def _fork(self, line: socket.socket) -> int | None:
         flush_output()
         try:
-            return os.fork()
+            pid = os.fork()
         except OSError as error:
             with contextlib.suppress(OSError):
                 line.sendall(pack("not_loaded", "NOT_STARTED", f"Cannot fork an instance: {error.strerror}.", "", []))
             return None
+        if pid:
+            self._wanted.add(pid)
+        return pid
+
+    def _note_exit(self, pid: int, status: int) -> None:
+        if pid in self._wanted and (code := os.waitstatus_to_exitcode(status)):
+            logs.warning("instance died", pid=pid, cause=f"it {how_it_ended(code)}")
+        self._wanted.discard(pid)
 
     def _be_a_fork(self, sock: socket.socket) -> NoReturn:
         try:
@@ -169,11 +181,6 @@ def _close_in_forks(fd: int) -> None:
                     os.dup2(nothing.fileno(), fd, inheritable=False)
 
     os.register_at_fork(after_in_child=close)
-
-
-def _note_exit(pid: int, status: int) -> None:
-    if code := os.waitstatus_to_exitcode(status):
-        logs.warning("instance died", pid=pid, cause=f"it {how_it_ended(code)}")
 
 
 def _exit() -> NoReturn:
