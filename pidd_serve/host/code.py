@@ -29,7 +29,7 @@ class Code:
         self._revival: asyncio.Task[None] | None = None
         self._closed = False
         self.files: set[str] = set()  # The app's own, of every version that was tried.
-        self.problem: str | None = None  # Why there is no template, after one has died and the next did not load.
+        self.problem: str | None = None  # Why there is no template, after one has failed and the next did not load.
 
     async def load(self) -> Template:
         """A template with the app as it is on disk now. Raises `NotLoadedError`."""
@@ -72,9 +72,11 @@ class Code:
             template = self.current
             try:
                 fork = await template.take()
-            except PiddError:
+            except PiddError as error:
                 await asyncio.sleep(0)  # If the template has died, that is seen by now.
                 if template is self.current and not template.ended.done():
+                    if isinstance(error, NotLoadedError) and not template.preloaded:
+                        self._replace_template()  # No run can open until the app loads again.
                     raise
             else:
                 if template is self.current:
@@ -96,6 +98,10 @@ class Code:
     def _on_end(self, template: Template) -> None:
         if template is self.current and not self._closed:
             logs.warning("template died", note="instances go on, and the app is loaded again from its files")
+            self._replace_template()
+
+    def _replace_template(self) -> None:
+        if self._revival is None and not self._closed:
             self._revival = self._tasks.start(self._revive())
 
     async def _revive(self) -> None:

@@ -81,9 +81,8 @@ class Deploys:
         try:
             template = await self._code.load()
         except NotLoadedError as error:
-            raise DeployFailedError(
-                f"The new code did not load, so the old code goes on serving. {error.message}\n{error.trace}".strip()
-            ) from None
+            message = f"The new code did not load. {error.message} {self._what_serves()}\n{error.trace}"
+            raise DeployFailedError(message.strip()) from None
         try:
             return template, 0 if force else await self._check(template)
         except BaseException:
@@ -92,26 +91,29 @@ class Deploys:
 
     async def _check(self, template: Template) -> int:
         """Replay the waiting turns against the new code. Returns how many runs were looked at."""
+        advice = f"{self._what_serves()} Change the new code, or deploy with force."
         try:
             await self._listing.catch_up()
             names = self._fleet.catalog.index.waiting(MAX_DEPLOY_CHECKS)
             held = await _Preview(names).run(template, self._fleet) if names else []
         except PiddError as error:
-            raise DeployFailedError(f"The waiting turns could not be checked. {error.message} {_OR_FORCE}") from None
+            raise DeployFailedError(f"The waiting turns could not be checked. {error.message} {advice}") from None
         if held:
             named = [f"{turn['run']} ({turn['requestId']}): {turn['message']}" for turn in held[:_HELD_NAMED]]
             count = "a waiting turn" if len(held) == 1 else f"{len(held)} waiting turns"
-            raise DeployFailedError("\n".join([f"The new code would hold {count}. {_OR_FORCE}", *named]), held)
+            raise DeployFailedError("\n".join([f"The new code would hold {count}. {advice}", *named]), held)
         return len(names)
+
+    def _what_serves(self) -> str:
+        if self._code.current.preloaded:
+            return "The old code goes on serving."
+        return "Only live instances keep the old code: each new one imports the app from disk, and gets the new code."
 
     async def _retire(self, launch: ForkLaunch, few: asyncio.Semaphore) -> None:
         async with few:
             if not launch.ended.done():
                 launch.retire(self._options.drain_timeout + kill_after_s(self._options))
                 await asyncio.shield(launch.ended)
-
-
-_OR_FORCE: Final = "The old code goes on serving. Change the new code, or deploy with force."
 
 
 class _Preview:

@@ -97,6 +97,7 @@ class Template:
         self.ended = self._process.line.ended
         self.files: list[str] = []  # The app's own.
         self.about: dict[str, str] = {}  # The app, for the start-up line.
+        self.preloaded = False  # Otherwise each fork imports the app as it is on disk by then.
         self._tasks = Tasks()
         self._spares: deque[asyncio.Task[Process | PiddError]] = deque()
         self._refill: asyncio.TimerHandle | None = None
@@ -107,6 +108,7 @@ class Template:
 
     async def start(self, command: LaunchCommand, *, preload: bool) -> None:
         """Return once the app has been imported: here with `preload`, or else in a first fork."""
+        self.preloaded = preload
         self._control, theirs = socket.socketpair()
         try:
             with theirs:

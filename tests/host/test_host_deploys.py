@@ -163,6 +163,22 @@ def test_a_spare_that_is_still_importing_ends_without_a_warning(runs):
     assert f"pid={killed}" in death
 
 
+def test_health_follows_the_app_when_each_instance_imports_it(runs):
+    host, names = Host(runs.app(DESK), "--no-fork", *NO_PARKS), (f"run{number}" for number in itertools.count())
+    assert answer(host, "live") == "v1: hello"
+    runs.app(V2 + "raise RuntimeError('a typo')")
+    reply = host.http.post("/deploy")
+    assert refusal(reply) == (422, "DEPLOY_FAILED") and "Only live instances keep the old code" in reply.text
+    until(lambda: "a typo" in host.run(next(names)).submit("r1").text, "the spares are used up")
+    until(lambda: host.http.get("/health").status_code == 503)
+    assert answer(host, "live") == "v1: hello"
+
+    runs.app(V2)
+    until(lambda: host.http.get("/health").status_code == 200)
+    assert answer(host, "new") == "v2: hello"
+    assert host.http.post("/deploy").status_code == 200 and answer(host, "live") == "v2: hello"
+
+
 def test_a_deploy_does_not_cut_a_waiting_turn_that_cannot_be_replayed(runs):
     host = Host(runs.app(DESK.replace("replay=True", "replay=False")))
     host.run("asks").submit("r1", "ask")
