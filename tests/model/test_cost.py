@@ -29,7 +29,7 @@ def test_a_reply_has_its_cost_where_the_price_is_known(serve, provider, runs):
     assert "cost" not in runs.messages()[-1]["usage"]
 
 
-def test_the_limit_is_each_turns_outlasts_a_kill_and_can_be_raised(runs, provider):
+def test_the_limit_is_each_turns_outlasts_a_kill_and_can_be_raised(runs, provider, serve):
     flags = ("--model", SONNET, "--tools", "files,ask")
     provider.scripts = [call("ls"), call("ask_user", question="More?"), call("ls"), "say other", "say done"]
     door = start(runs, *flags, "--max-cost", "$0.001")
@@ -44,7 +44,7 @@ def test_the_limit_is_each_turns_outlasts_a_kill_and_can_be_raised(runs, provide
     door.post("/resume", requestId="r")
     assert ending(door, "r", "work")[1] == "max_cost" and len(provider.requests) == 4
     door.stop()
-    door = start(runs, *flags, "--max-cost", "1")
+    door = serve(SONNET, tools=["files", "ask"], max_cost=1)
     door.post("/resume", requestId="r")
     assert door.turn("r", "work")["answer"]["text"] == "done"
 
