@@ -199,3 +199,19 @@ async def test_a_deploy_that_takes_the_turn_from_a_function_does_not_run_a_finis
         questions(await run.turn("go"))
         await run.restart(with_tools(refund, "ask"))
         assert ((await run.answer("no"))["text"], calls) == ("got: no", [])
+
+
+async def test_a_message_that_a_function_appends_keeps_its_place_in_each_request(provider):
+    async def announce(t: Turn) -> str:
+        await t.append_message("news", {"role": "assistant", "content": "On it."})
+        return await t.ask("sure", "Sure?")
+
+    provider.scripts = [call("announce"), "say done", "say again"]
+    async with TestRun(with_tools(announce)) as run:
+        questions(await run.turn("go"))
+        await run.restart()
+        assert (await run.answer("yes"))["text"] == "done"
+        await run.turn("next")
+    first, second, third = (request.dialogue() for request in provider.requests)
+    assert second[: len(first)] == first and third[: len(second)] == second
+    assert second[2:4] == [("tool", "yes"), ("assistant", "On it.")]

@@ -16,7 +16,7 @@ from pydantic_core import to_jsonable_python
 from pidd_serve.errors import TurnFailed
 from pidd_serve.harnesses.model.approval import ApprovalRule
 from pidd_serve.harnesses.model.performance import log_failure
-from pidd_serve.harnesses.model.scoped_turn import ScopedTurn
+from pidd_serve.harnesses.model.scoped_turn import ToolTurn
 from pidd_serve.harnesses.model.text import validation_faults
 from pidd_serve.harnesses.model.tools import ToolCall, ToolError, ToolSpec
 from pidd_serve.harnesses.surrogates import well_formed
@@ -92,7 +92,7 @@ class _Function:
         placed += named.pop(schema.var_positional_field, ())
         for index, (name, parameter) in enumerate(self._signature.parameters.items()):
             if name in self._turn_parameters:
-                turn = ScopedTurn(call.t, call.scope)
+                turn = ToolTurn(call.t, call.scope, call.on_append)
                 before_more = parameter.kind is parameter.POSITIONAL_OR_KEYWORD and schema.var_positional_field
                 if parameter.kind is parameter.POSITIONAL_ONLY or before_more:
                     placed.insert(index, turn)

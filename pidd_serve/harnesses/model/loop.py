@@ -42,7 +42,7 @@ class Loop:
     def __init__(self, t: Turn, setup: Setup, output: Output | None, private: PrivateJournal | None = None) -> None:
         self._t, self._setup, self._output, self._private = t, setup, output, private
         self._conversation = Conversation(t, setup.models, setup.system, private or t.run)
-        self._tools = ToolUse(t, setup.toolbox, approve=setup.approve)
+        self._tools = ToolUse(t, setup.toolbox, self._note_appended, approve=setup.approve)
 
     async def run(self) -> Answer:
         t, own, misses = self._t, self._conversation.own, 0
@@ -70,6 +70,11 @@ class Loop:
                 await self._stop_until_resumed(number, "max_steps", said)
             own.inputs += [steer.content for steer in await t.steers()]
         return Answer(message, verdict)
+
+    def _note_appended(self, id: int) -> None:
+        """A function's message is part of this turn. It goes in the run's journal, which a sub-agent does not read."""
+        if not self._private:
+            self._conversation.own.entries.add(id)
 
     async def _call_model(self, number: int) -> Json:
         """The reply, and a plan for each call in it."""

@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from pidd_serve.errors import BadValueError
+from pidd_serve.protocol.wire import Json
 from pidd_serve.turns.turn import Turn
 
 
@@ -23,6 +24,9 @@ class ScopedTurn(Turn):
         inherited = getattr(type(self), attribute, None) is getattr(Turn, attribute, None)
         if attribute.startswith("_") or attribute in vars(self) or not inherited:
             return super().__getattribute__(attribute)
+        return self._passed_on(attribute)
+
+    def _passed_on(self, attribute: str) -> Any:
         value = getattr(self.whole, attribute)
         if not inspect.ismethod(value):
             return value
@@ -34,6 +38,22 @@ class ScopedTurn(Turn):
         name, *rest = args or [kwargs.pop("name", None)]
         # A name that is not valid goes on as it is, for the verb to refuse.
         return verb(full_name(self, name) if name and isinstance(name, str) else name, *rest, **kwargs)
+
+
+class ToolTurn(ScopedTurn):
+    """The turn as a function that the model has called sees it."""
+
+    def __init__(self, turn: Turn, scope: str, on_append: Callable[[int], None]) -> None:
+        super().__init__(turn, scope)
+        self._on_append = on_append
+
+    def append_message(self, name: str, message: Json) -> Coroutine[Any, Any, int]:
+        """It is not async itself, so that a sync function that calls it is stopped at once."""
+        return self._reported(self._passed_on("append_message")(name, message))
+
+    async def _reported(self, appending: Awaitable[int]) -> int:
+        self._on_append(id := await appending)
+        return id
 
 
 def scopes_of(turn: Turn) -> tuple[str, ...]:

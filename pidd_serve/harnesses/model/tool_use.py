@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+from collections.abc import Callable
 
 from pidd_serve.errors import EffectInterrupted, StepFailed, TurnFailed
 from pidd_serve.harnesses.model.performance import Performance, failure_text, log_failure
@@ -17,7 +18,8 @@ from pidd_serve.turns.turn import Turn
 class ToolUse:
     """A call's `key` is the number of its reply and its own number there, such as "2.1"."""
 
-    def __init__(self, t: Turn, toolbox: Toolbox, *, approve: bool) -> None:
+    def __init__(self, t: Turn, toolbox: Toolbox, on_append: Callable[[int], None], *, approve: bool) -> None:
+        self._on_append = on_append
         self._t, self._toolbox, self._approve, self._secrets = t, toolbox, approve, toolbox.secrets(t)
 
     async def plan(self, key: str, block: Json, tools: dict[str, ToolSpec], fault: str | None) -> Json:
@@ -57,7 +59,9 @@ class ToolUse:
         return await t.append_message(f"result-{key}", message)
 
     def _call(self, block: Json, scope: str) -> ToolCall:
-        return ToolCall(self._t, block["id"], block["name"], block["arguments"], self._secrets, scope)
+        return ToolCall(
+            self._t, block["id"], block["name"], block["arguments"], self._secrets, scope, on_append=self._on_append
+        )
 
     async def _perform(self, call: ToolCall, verb: str) -> Json:
         tool = await self._toolbox.local(call.name)

@@ -22,6 +22,7 @@ class ToolCall(NamedTuple):
     secrets: Secrets
     scope: str = ""  # The name of its step or effect, and the prefix of the names that its function uses.
     unapproved: bool = False  # Approvals are on, and none was asked for this call.
+    on_append: Callable[[int], None] = lambda id: None  # Gets the entry of each message that its function appends.
 
     def emit(self, phase: Literal["start", "update", "end"], **fields: Any) -> None:
         self.t.emit({"type": f"tool_execution_{phase}", "toolCallId": self.id, "toolName": self.name, **fields})
