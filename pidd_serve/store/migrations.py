@@ -19,13 +19,15 @@ _END_OF_1: Final = f"SELECT '{_FORMAT_1_END}', CAST(coalesce(max(id), 0) AS TEXT
 _RUN_FROM_1: Final = "SELECT name, generation, status, detail, holder, address, changed_at, 'null', 0 FROM"
 _TIMERS_FROM_1: Final = f"SELECT '{schema.APP_TIMER}', wake_at, 'null' FROM {{}} WHERE wake_at IS NOT NULL"
 # Format 1 gave a cancelled verb the state `dropped`, and the value [seconds that it had lasted, a sleep's deadline].
-_STEP_FROM_1: Final = """
-    CASE state WHEN 'dropped' THEN 'started' ELSE state END,
-    CASE state WHEN 'dropped' THEN coalesce(CAST(json_extract(value, '$[1]') AS TEXT), 'null') ELSE value END,
-    CASE state WHEN 'dropped' THEN json_array(rowid - 1, json_extract(value, '$[0]')) END
+_STEPS_FROM_1: Final = """
+    SELECT rowid, request, name, kind, CASE state WHEN 'dropped' THEN 'started' ELSE state END, inside, NULL,
+        CASE state WHEN 'dropped' THEN json_array(rowid - 1, json_extract(value, '$[0]')) END,
+        CASE state WHEN 'dropped' THEN coalesce(CAST(json_extract(value, '$[1]') AS TEXT), 'null') ELSE value END
+    FROM
 """
 
-# By the format that each starts from. None scans the journal. The index of held turns takes one pass over `requests`.
+# By the format that each starts from. None scans the journal. `steps` holds only the turns that can go on, and
+# the index of held turns takes one pass over `requests`.
 _MIGRATIONS: Final = {
     1: _Migration(
         upgrade=f"""
@@ -36,16 +38,17 @@ _MIGRATIONS: Final = {
             INSERT INTO timers {_TIMERS_FROM_1.format("old_run")};
             DROP TABLE old_run;
             INSERT INTO notes {_END_OF_1};
-            ALTER TABLE steps ADD COLUMN digest BLOB;
-            ALTER TABLE steps ADD COLUMN cancelled TEXT;
-            UPDATE steps SET (state, value, cancelled) = ({_STEP_FROM_1}) WHERE state = 'dropped';
+            ALTER TABLE steps RENAME TO old_steps;
+            {schema.STEPS_TABLE}
+            INSERT INTO steps {_STEPS_FROM_1} old_steps;
+            DROP TABLE old_steps;
         """,
         views=f"""
             CREATE TEMP VIEW run (name, generation, status, detail, holder, address, changed_at, identity, pruned_upto)
                 AS {_RUN_FROM_1} main.run;
             CREATE TEMP VIEW timers (key, due, data) AS {_TIMERS_FROM_1.format("main.run")};
-            CREATE TEMP VIEW steps (rowid, request, name, kind, inside, digest, state, value, cancelled)
-                AS SELECT rowid, request, name, kind, inside, NULL, {_STEP_FROM_1} FROM main.steps;
+            CREATE TEMP VIEW steps (position, request, name, kind, state, inside, digest, cancelled, value)
+                AS {_STEPS_FROM_1} main.steps;
             CREATE TEMP VIEW notes (key, value) AS SELECT key, value FROM main.notes UNION ALL {_END_OF_1};
             CREATE TEMP TABLE signals (entry, id, name, digest, received_by);
             CREATE TEMP TABLE outbox (seq, channel, id, at, body);

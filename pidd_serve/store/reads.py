@@ -20,7 +20,7 @@ _ASKS: Final = "SELECT id, request, name, state, shown, answer FROM asks"
 _STEPS: Final = f"""
     SELECT name, kind, state, inside,
         CASE WHEN kind IN ('ask', 'steers') OR length(value) <= {INLINE_RESULT_CHARS} THEN value END,
-        digest, cancelled, rowid
+        digest, cancelled, position
     FROM steps
 """
 _LAST_ID: Final = 2**63 - 1
@@ -159,13 +159,13 @@ class Reads:
 
     def steps(self, request: Request) -> list[Step]:
         """In the order in which they were last stored."""
-        return [_step(*row) for row in self._rows(f"{_STEPS} WHERE request = ? ORDER BY rowid", request.seq)]
+        return [_step(*row) for row in self._rows(f"{_STEPS} WHERE request = ? ORDER BY position", request.seq)]
 
     def step(self, seq: int, name: str) -> Step:
         return _step(*self._rows(f"{_STEPS} WHERE request = ? AND name = ?", seq, quote(name)).fetchone())
 
     def step_value(self, position: int) -> str:
-        value: str = self._one("SELECT value FROM steps WHERE rowid = ?", position)
+        value: str = self._one("SELECT value FROM steps WHERE position = ?", position)
         return value
 
     def running_effects(self) -> list[tuple[int, str]]:

@@ -47,6 +47,21 @@ CREATE TABLE run (
 );
 """
 
+STEPS_TABLE: Final = """
+CREATE TABLE steps (
+    position INTEGER PRIMARY KEY,    -- the order in which a replay gets the results
+    request INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    state TEXT NOT NULL,
+    inside TEXT NOT NULL,            -- the step from whose function this one was called
+    digest BLOB,                     -- of an effect's arguments
+    cancelled TEXT,                  -- if the turn cancelled it: [the result that it had last been given, seconds]
+    value TEXT NOT NULL,             -- last, since it may be large
+    UNIQUE (request, name)
+);
+"""
+
 SINCE_FORMAT_2: Final = """
 CREATE INDEX held_requests ON requests (seq) WHERE state = 'held';
 
@@ -114,17 +129,7 @@ CREATE TABLE requests (
 );
 CREATE INDEX open_requests ON requests (position) WHERE open;
 
-CREATE TABLE steps (
-    request INTEGER NOT NULL,
-    name TEXT NOT NULL,
-    kind TEXT NOT NULL,
-    state TEXT NOT NULL,
-    inside TEXT NOT NULL,            -- the step from whose function this one was called
-    value TEXT NOT NULL,
-    digest BLOB,                     -- of an effect's arguments
-    cancelled TEXT,                  -- if the turn cancelled it: [the result that it had last been given, seconds]
-    UNIQUE (request, name)
-);
+{STEPS_TABLE}
 
 CREATE TABLE running_effects (
     request INTEGER NOT NULL,

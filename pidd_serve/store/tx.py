@@ -27,12 +27,12 @@ _SAVE_REQUEST: Final = f"""
     INSERT INTO requests ({", ".join(_ROW)}) VALUES ({", ".join("?" * len(_ROW))})
     ON CONFLICT (seq) DO UPDATE SET {", ".join(f"{column} = excluded.{column}" for column in _ROW[2:])}
 """
-_SAVE_STEP: Final = "REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+_SAVE_STEP: Final = "REPLACE INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
 _NOTE_STEP: Final = """
-    INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+    INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT (request, name) DO UPDATE SET cancelled = coalesce(excluded.cancelled, cancelled)
 """
-_TO_THE_END: Final = "rowid = (SELECT max(rowid) + 1 FROM steps)"
+_TO_THE_END: Final = "position = (SELECT max(position) + 1 FROM steps)"
 _JSON_COLUMNS: Final = ("name", "detail", "holder", "address")
 
 
@@ -221,7 +221,7 @@ class Tx(Reads):
             "null" if step.inside is None else quote(step.inside),
             step.cancelled and encode(step.cancelled),
         )
-        values = request.seq, quote(step.name), step.kind, step.state, inside, step.value, step.digest, cancelled
+        values = request.seq, quote(step.name), step.kind, step.state, inside, step.digest, cancelled, step.value
         return self._write(statement, *values).lastrowid or 0
 
     def restore_step(self, request: Request, name: str) -> Step:
@@ -244,10 +244,10 @@ class Tx(Reads):
         first = min(forgotten, default=math.inf)
         for step in steps:
             if step.position in forgotten or (step.is_placeholder and step.value != "null"):  # Or its count of retries.
-                self._write("UPDATE steps SET state = 'started', value = 'null' WHERE rowid = ?", step.position)
+                self._write("UPDATE steps SET state = 'started', value = 'null' WHERE position = ?", step.position)
             since = min(first, last_act) if step.kind == "step" else first
             if step.cancelled and step.cancelled[0] >= since:
-                self._write("UPDATE steps SET cancelled = NULL WHERE rowid = ?", step.position)
+                self._write("UPDATE steps SET cancelled = NULL WHERE position = ?", step.position)
 
     def mark_effect(self, request: Request, name: str, phase: str) -> None:
         if phase == "started":

@@ -45,10 +45,6 @@ def dump(store):
             yield f"PRAGMA {name} = {db.execute(f'PRAGMA {name}').fetchone()[0]};"
         for line in db.iterdump():  # Tracebacks name the checkout and the interpreter.
             yield line.replace(f"{ROOT}/", "").replace(f"{sys.base_prefix}/", "")
-        # A dump numbers the rows afresh, and a turn's notes refer to its steps by these numbers.
-        for new, (old,) in reversed([*enumerate(db.execute("SELECT rowid FROM steps ORDER BY rowid"), 1)]):
-            if new != old:
-                yield f"UPDATE steps SET rowid = {old} WHERE rowid = {new};"
 
 
 def restore(name, dir):
