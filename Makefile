@@ -7,7 +7,7 @@ COMPILE := $(BIN)/python -m compileall -q pidd_serve
 # The tests mostly wait for processes, so there are more workers than cores.
 WORKERS ?= 4
 
-.PHONY: run host test test-real soak proof bench lint fmt check setup clean
+.PHONY: run host test test-slow test-real soak proof bench lint fmt check setup clean
 
 run: .venv/.run ## Serve a run that echoes. DIR and ARGS choose another.
 	@$(COMPILE)
@@ -20,6 +20,9 @@ host: .venv/.run ## Serve any number of runs that echo. HOST_DIR and ARGS choose
 test: .venv/.test ## The quick suite. It needs only Python.
 	$(BIN)/pytest -q -n $(WORKERS) $(ARGS)
 
+test-slow: .venv/.test ## The rest of the tests that need only Python. They start many processes.
+	$(BIN)/pytest -q -n $(WORKERS) -m 'slow and not (real or soak or proof)' $(ARGS)
+
 test-real: .venv/.real ## The tests of the extras, and those against real systemd, nginx, a browser, a model and Node.
 	$(BIN)/pytest -q -m real $(ARGS)
 
@@ -27,7 +30,7 @@ soak: .venv/.test ## The tests that run for minutes.
 	$(BIN)/pytest -q -m soak $(ARGS)
 
 proof: .venv/.test ## The model, the fault sweeps, power loss, fuzzing and limits. It needs spin, gcc and strace.
-	$(BIN)/pytest -q -n 2 -m proof tests/proof $(ARGS)
+	$(BIN)/pytest -q -n 2 -m proof $(ARGS)
 
 bench: .venv/.run ## Time the door beside its peers. It needs wrk and Node.
 	@$(COMPILE)
@@ -43,7 +46,7 @@ fmt: .venv/.lint
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
-check: lint test test-real proof ## All that CI runs.
+check: lint test test-slow test-real proof ## All that CI runs.
 
 setup: .venv/.lint
 

@@ -14,6 +14,8 @@ from tests.host.hosts import DESK, QUICK_PARKS, Host
 from tests.support import HANG_S
 from tests.support.instances import COMMAND, clean_env, cli
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def command(capfd):

@@ -36,6 +36,8 @@ from tests.host.hosts import DESK, NO_PARKS, QUICK_PARKS, Host
 from tests.support import until
 from tests.support.instances import clean_env
 
+pytestmark = pytest.mark.slow
+
 
 def desk(runs, **options):
     runs.app(DESK)

@@ -10,6 +10,8 @@ from tests.support import HANG_S
 from tests.support.instances import clean_env
 from tests.support.tools import ROOT
 
+pytestmark = pytest.mark.slow
+
 READS_PROC = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 

@@ -16,6 +16,8 @@ from pidd_serve.limits import KIB, MIB
 from tests.door.puppet import connect, exchange, head, opened, posted, read_reply
 from tests.support import HANG_S, until
 
+pytestmark = pytest.mark.slow
+
 ASKING = """
 async def turn(t):
     return str(await t.ask("go", "Go?")) if t.text == "ask" else "ok"

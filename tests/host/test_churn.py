@@ -8,6 +8,8 @@ import pytest
 
 from tests.host.sockets import Caller
 
+pytestmark = pytest.mark.slow
+
 CLIENTS = 3
 
 

@@ -9,6 +9,8 @@ from tests.host.apps import ERRANDS, PATIENT
 from tests.host.sockets import Caller, call
 from tests.support import is_alive, until
 
+pytestmark = pytest.mark.slow
+
 FEW_DESCRIPTORS = ["sh", "-c", 'ulimit -n 128; exec "$@"', "sh"]
 
 

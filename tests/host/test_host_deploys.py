@@ -12,6 +12,8 @@ from tests.host.hosts import DESK, NO_PARKS, QUICK_PARKS, Host, refusal
 from tests.support.instances import cli
 from tests.support.waiting import is_alive, until
 
+pytestmark = pytest.mark.slow
+
 V2 = DESK.replace('"v1"', '"v2"')
 
 

@@ -5,9 +5,13 @@ import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from pidd_serve import make_token
 from tests.host.hosts import DESK, IMPATIENT, NO_PARKS, QUICK_PARKS, Host, refusal
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.slow
 
 
 def test_streams_and_waits_stay_open_while_their_run_is_parked(runs):

@@ -10,6 +10,8 @@ import pytest
 from tests.host.hosts import DESK, NO_PARKS, QUICK_PARKS, Host, refusal
 from tests.support.waiting import is_alive, until
 
+pytestmark = pytest.mark.slow
+
 
 def forget_index(root):
     for file in root.glob("index.sqlite*"):

@@ -8,6 +8,8 @@ from pidd_serve.util import system
 from tests.host.sockets import Caller, HeldSocket, call
 from tests.support import HANG_S
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def token_file(tmp_path):

@@ -9,6 +9,8 @@ import pytest
 from tests.support import HANG_S
 from tests.support.tools import ROOT, need
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", ["park_and_wake.py", "local_place.py"])
 def test_the_example_passes_its_own_checks(name):

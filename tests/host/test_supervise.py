@@ -14,6 +14,8 @@ from tests.host.apps import ERRANDS
 from tests.host.sockets import call
 from tests.support import is_alive, until
 
+pytestmark = pytest.mark.slow
+
 SOON = ("--park-idle", "0.05", "--park-threshold", "0.05")
 
 

@@ -12,6 +12,8 @@ from tests.support.instances import clean_env
 from tests.support.tools import ROOT
 from tests.turns.support import DAY_S
 
+pytestmark = pytest.mark.slow
+
 APP, RACE, TEST = re.findall(r"```python\n(.*?)```", (ROOT / "docs/turns.md").read_text(), re.DOTALL)
 
 

@@ -11,6 +11,8 @@ from tests.support import until
 from tests.support.files import sql
 from tests.turns.scripted import begin, move_clock, play_out, use_script
 
+pytestmark = pytest.mark.slow
+
 # For each cause: its reason, its lane, and its end without replay.
 TABLE = {
     "drain": ("server_shutdown_interrupted", "server_restart", "held"),

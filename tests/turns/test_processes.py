@@ -10,6 +10,8 @@ from pidd_serve.run.record import read_store
 from tests.support import until
 from tests.turns.scripted import MOVABLE_CLOCK, move_clock
 
+pytestmark = pytest.mark.slow
+
 # However late the test's first request is, the run does not park before the gate "sent" is open.
 UP_UNTIL_SENT = 'on_open=lambda run: run.set_wake(time.time() * 1000), on_wake=lambda run: gate("sent")'
 
