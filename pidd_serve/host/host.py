@@ -48,6 +48,7 @@ class Host:
         self._held = contextlib.AsyncExitStack()
         self._fleet: Fleet | None = None
         self._deploys: Deploys | None = None
+        self._deploy_asked = False
 
     async def serve(self, inherited: Listener | None = None, on_ready: Callable[[], object] = lambda: None) -> None:
         """Serve until `stop`. Raises what keeps it from starting."""
@@ -80,7 +81,8 @@ class Host:
             self._fleet.stop()
 
     def deploy(self) -> None:
-        """Begin a deploy, whose outcome goes to the log."""
+        """Begin a deploy, whose outcome goes to the log. One that is asked for during the start begins after it."""
+        self._deploy_asked = True
         if self._fleet and self._deploys and not self._stop_asked.done():
             self._fleet.tasks.start(self._deploys.deploy_and_log())
 
@@ -105,6 +107,8 @@ class Host:
         fleet.start()
         capacity = Capacity(self._options.max_body, other_descriptors=fleet.room.size)
         server = Server(listener, FrontApp(guard, capacity, Relay(fleet, guard), routes))
+        if self._deploy_asked:  # The app's files may have changed since its import began.
+            self.deploy()
         if self._settings.reload:
             deploys.reload_on_change(list(self._settings.watched))
         try:

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.host.hosts import DESK, NO_PARKS, QUICK_PARKS, Host, refusal
-from tests.support.instances import cli
+from tests.support.instances import Client, cli
 from tests.support.waiting import is_alive, until
 
 pytestmark = pytest.mark.slow
@@ -179,6 +179,17 @@ def test_health_follows_the_app_when_each_instance_imports_it(runs):
     until(lambda: host.http.get("/health").status_code == 200)
     assert answer(host, "new") == "v2: hello"
     assert host.http.post("/deploy").status_code == 200 and answer(host, "live") == "v2: hello"
+
+
+def test_a_sighup_during_the_first_import_is_not_lost(runs):
+    host = runs.app(f"{DESK}\nasyncio.run(gate('import'))").spawn(command="host")
+    runs.reached("import")
+    runs.app(V2)
+    host.process.send_signal(signal.SIGHUP)
+    runs.open_gate("import")
+    until(lambda: "deployed" in host.log())
+    ada = Client(f"{host.ready().address}/runs/ada", (runs.dir / "token").read_text().strip())
+    assert ada.turn("r1")["answer"]["text"] == "v2: hello"
 
 
 def test_a_deploy_does_not_cut_a_waiting_turn_that_cannot_be_replayed(runs):
