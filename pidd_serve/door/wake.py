@@ -8,14 +8,12 @@ from pidd_serve.door.app import RunCallback
 from pidd_serve.door.context import InstanceContext
 from pidd_serve.limits import MAX_RETRY_AFTER_S
 from pidd_serve.protocol.codec import describe
-from pidd_serve.store.schema import APP_TIMER
+from pidd_serve.store.schema import APP_TIMER, RETRY_TIMER
 from pidd_serve.store.tx import Tx
 from pidd_serve.util import logs
 from pidd_serve.util.clock import after_ms
 from pidd_serve.util.tasks import caught
 
-# A timer of its own, so that a retry does not replace a deadline that the app has set meanwhile.
-_RETRY_TIMER: Final = "wake-retry"
 _FIRST_RETRY_S: Final = 1
 
 
@@ -34,7 +32,7 @@ class AppWake:
             self._arm()
 
     def _deadlines(self) -> dict[str, int]:
-        return {key: due for key, due in self._context.state.deadlines.items() if key in (APP_TIMER, _RETRY_TIMER)}
+        return {key: due for key, due in self._context.state.deadlines.items() if key in (APP_TIMER, RETRY_TIMER)}
 
     def _arm(self) -> None:
         timers = self._context.timers
@@ -57,13 +55,13 @@ class AppWake:
             logs.error("on_wake failed", error, harness=context.harness)
 
         def record(tx: Tx) -> None:
-            failures = (tx.timer_data(_RETRY_TIMER) or 0) + 1
+            failures = (tx.timer_data(RETRY_TIMER) or 0) + 1
             for key, due in tx.timers().items():
                 if served.get(key) == due:  # Or else the app has set another by now.
                     tx.set_timer(key, None)
             if error is not None:
                 retry_at = after_ms(tx.at, min(_FIRST_RETRY_S * 2 ** min(failures - 1, 32), MAX_RETRY_AFTER_S))
-                tx.set_timer(_RETRY_TIMER, retry_at, failures)
+                tx.set_timer(RETRY_TIMER, retry_at, failures)
                 message = context.secrets().mask(describe(error))
                 tx.append_about_run("door.wake", {"phase": "failed", "message": message, "wakeAt": retry_at})
 

@@ -15,7 +15,7 @@ from pidd_serve.protocol.codec import decode, encode, encode_value
 from pidd_serve.protocol.wire import RUN_STATUSES, Json, encode_message
 from pidd_serve.run.partial_answer import author
 from pidd_serve.run.state import OpenRun
-from pidd_serve.store.schema import APP_TIMER
+from pidd_serve.store.schema import APP_TIMER, RETRY_TIMER
 from pidd_serve.store.tx import Tx
 from pidd_serve.util import clock
 
@@ -131,7 +131,13 @@ class Run:
         if at is not None and (not is_seconds(at) or at > clock.LATEST_MS or int(at) in _LOOKS_LIKE_SECONDS):
             raise BadValueError(f"A wake time must be epoch milliseconds, a datetime or None, not {at!r}.")
         deadline = None if at is None else int(at)
-        await self._use(self._store.commit, lambda tx: tx.set_timer(APP_TIMER, deadline))
+
+        def store(tx: Tx) -> None:
+            tx.set_timer(APP_TIMER, deadline)
+            if deadline is None:
+                tx.set_timer(RETRY_TIMER, None)
+
+        await self._use(self._store.commit, store)
 
     async def release(self) -> None:
         """Give the run up. A served run's instance then stops and exits 0."""

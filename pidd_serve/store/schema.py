@@ -26,8 +26,9 @@ RESTORE: Final = "Restore the whole of store/ from a backup"
 # An entry's family decides which index holds it.
 DOOR, MESSAGE, APP = 0, 1, 2
 
-# The key of the timer that `Run.set_wake` sets.
+# The key of the timer that `Run.set_wake` sets. A retry of `on_wake` has its own, which spares a newer deadline.
 APP_TIMER: Final = "wake"
+RETRY_TIMER: Final = "wake-retry"
 
 # A store this small is checked whole on every open. A larger one is probed, so that opening stays flat.
 _FULL_CHECK_BYTES: Final = 512 * 1024

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from pidd_serve import App, Turns, fork_run, read_run_status
+from pidd_serve import App, Turns, fork_run, open_run, read_run_status
 from pidd_serve.limits import MAX_RETRY_AFTER_S
 from pidd_serve.testing import TestRun
 from tests.support import HANG_S, cli, until
@@ -129,3 +129,13 @@ async def test_a_fork_does_not_make_the_call_that_its_source_owes(tmp_path):
         await eventually(lambda: run.entries("door.wake"))
     fork_run(run.dir, tmp_path / "copy")
     assert read_run_status(run.dir)["wakeAt"] and read_run_status(tmp_path / "copy")["wakeAt"] is None
+
+
+async def test_withdrawing_the_wake_withdraws_its_retry():
+    async with TestRun(Sleeper(*[raises(OSError())] * 100).app) as run:
+        await eventually(lambda: run.entries("door.wake"))
+        await run.stop()
+        assert read_run_status(run.dir)["wakeAt"] is not None
+        async with open_run(run.dir) as opened:
+            await opened.set_wake(None)
+        assert read_run_status(run.dir)["wakeAt"] is None
