@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Final, NoReturn
+from typing import Any, Final, NoReturn
 
 from pidd_serve.errors import PiddError, UsageError
 from pidd_serve.util.terminal import one_line
@@ -59,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         name = words[0] if words and words[0] in COMMANDS else _explain(words)
-        command = importlib.import_module(f"pidd_serve.cli.{name}")
+        command = _load(name)
         parser = Parser(f"pidd-serve {name}", COMMANDS[name].capitalize() + ".", f"examples:\n{command.EXAMPLES}")
         command.configure(parser)
         try:
@@ -84,6 +85,18 @@ def main(argv: Sequence[str] | None = None) -> int:
             _drop_output()
         return complain(PiddError(f"The system refused an operation ({error}). Fix that, and try again."))
     return code
+
+
+def _load(name: str) -> Any:
+    """What is imported stays for good. Looking for garbage among it would only slow the start."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return importlib.import_module(f"pidd_serve.cli.{name}")
+    finally:
+        gc.freeze()
+        if collecting:
+            gc.enable()
 
 
 def _drop_output() -> None:
