@@ -21,7 +21,7 @@ EXAMPLES: Final = """\
   pidd-serve deploy http://127.0.0.1:8700 --token-file token --force
 
 The host loads the app as it is on its disk now. If that fails, or if the new code would hold a turn that is waiting,
-the old code goes on serving and this exits 1.
+the old code goes on serving and this exits 1. (Under --no-fork, new instances import what is on disk all the same.)
 """
 
 _FLAGS: Final = (Flag("--token-file", "FILE", "send the root token in this file (a host's ROOT knows its own)"),)
