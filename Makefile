@@ -30,7 +30,7 @@ soak: .venv/.test ## The tests that run for minutes.
 	$(BIN)/pytest -q -m soak $(ARGS)
 
 proof: .venv/.test ## The model, the fault sweeps, power loss, fuzzing and limits. It needs spin, gcc and strace.
-	$(BIN)/pytest -q -n 2 -m proof $(ARGS)
+	$(BIN)/pytest -q -n 2 -m proof tests/proof tests/door $(ARGS)
 
 bench: .venv/.run ## Time the door beside its peers. It needs wrk and Node.
 	@$(COMPILE)
