@@ -21,6 +21,7 @@ from pidd_serve.protocol import wire
 from pidd_serve.protocol.codec import encode_value
 from pidd_serve.protocol.records import Status, Submit
 from pidd_serve.protocol.states import OPEN_STATES
+from pidd_serve.protocol.values import jsonable
 from pidd_serve.protocol.wire import Content, Json, WhenBusy
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.record import read_store
@@ -70,22 +71,25 @@ class TestRun:
 
     # What a client does
 
-    async def submit(self, content: Content, request_id: str | None = None, when_busy: WhenBusy = "followUp") -> str:
+    async def submit(
+        self, content: Content, request_id: str | None = None, when_busy: WhenBusy = "followUp", *, data: Any = None
+    ) -> str:
         """Send an input, and return its request id as soon as it is stored."""
         if request_id is None:
             request_id = f"turn-{uuid.uuid4().hex[:12]}"
-        body = wire.SUBMIT.check({"requestId": request_id, "content": content, "whenBusy": when_busy})
-        await (await self._ready()).submit(cast(Submit, body))
+        body = {"requestId": request_id, "content": content, "whenBusy": when_busy, "data": jsonable(data, "data")}
+        await (await self._ready()).submit(cast(Submit, wire.SUBMIT.check(body)))
         return request_id
 
-    async def turn(self, content: Content, request_id: str | None = None) -> Json:
+    async def turn(self, content: Content, request_id: str | None = None, *, data: Any = None) -> Json:
         """Send an input, and return its `outcome`."""
-        return await self.outcome(await self.submit(content, request_id))
+        return await self.outcome(await self.submit(content, request_id, data=data))
 
     async def outcome(self, request_id: str) -> Json:
         """Wait until a turn has ended, or the run only waits: for an answer, or for a deadline that is not near.
 
-        Returns the turn as `GET /request` shows it, with its `requestId`, its open `asks` and its answer's `text`.
+        Returns the turn as `GET /request` shows it, with its `requestId`, its open `asks`, and its answer's `text`
+        and any `data`.
         """
         busy_until = math.inf
         while True:
@@ -103,7 +107,8 @@ class TestRun:
             if wait_s == 0 or turn["state"] not in OPEN_STATES:
                 asks = [ask for ask in status["asks"] if ask["requestId"] == request_id]
                 answer = record.get("answer")
-                return {"requestId": request_id, **turn, "asks": asks, "text": answer["text"] if answer else None}
+                outcome = {"requestId": request_id, **turn, "asks": asks, "text": answer["text"] if answer else None}
+                return {**outcome, "data": answer["data"]} if answer and "data" in answer else outcome
             await instance.changes.wait(wait_s)
 
     def _until_rest_s(self, current: Request | None, instance: Instance) -> float:

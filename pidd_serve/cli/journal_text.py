@@ -100,7 +100,8 @@ class JournalText:
             speaker += f" {message.get('toolName', '')}" + (" (error)" if message["isError"] else "")
         elif message.get("stopReason", "stop") not in ("stop", "toolUse"):
             speaker += f" ({message['stopReason']})"
-        first, *rest = _lines(f"{one_line(speaker)}: {_content(message['content'])}")
+        said = _content(message["content"]) or (_json(message["data"]) if "data" in message else "")
+        first, *rest = _lines(f"{one_line(speaker)}: {said}")
         return [first, *_barred(rest)]
 
     def _command(self, route: str, body: Json) -> str:

@@ -61,7 +61,7 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         print(encode(reply))
     elif state == "done":
-        screen.finish_as(reply.get("answer", {}).get("text", ""))
+        screen.finish_as(status_text.answer(reply))
     if state != "done":
         resume = client.curl("resume", {"requestId": reply["requestId"]})
         sending.tell(status_text.ending(reply) + ("" if state == "aborted" else f" To resume it: {resume}"))

@@ -12,6 +12,7 @@ from pidd_serve.client.events import StreamPosition, read_events
 from pidd_serve.client.turn import TurnStream, submit_and_wait
 from pidd_serve.errors import UsageError
 from pidd_serve.protocol.curl import curl_command
+from pidd_serve.protocol.values import jsonable
 from pidd_serve.protocol.wire import Content, Json, WhenBusy
 
 
@@ -28,6 +29,7 @@ class DoorClient(Client):
         content: Content,
         request_id: str | None = None,
         *,
+        data: Any = None,
         wait: bool = False,
         when_busy: WhenBusy | None = None,
         answers: bool | None = None,
@@ -38,14 +40,14 @@ class DoorClient(Client):
 
         Without a `request_id` a random one is used. Give your own to be safe from a crash of your own process too.
         """
-        body = _body(content, request_id, wait=wait, whenBusy=when_busy, answers=answers, asks=asks, parks=parks)
+        body = _body(content, request_id, data, wait=wait, whenBusy=when_busy, answers=answers, asks=asks, parks=parks)
         return await (submit_and_wait(self._transport, body) if wait else self._transport.call("/submit", body))
 
     def stream(
-        self, content: Content, request_id: str | None = None, *, when_busy: WhenBusy | None = None
+        self, content: Content, request_id: str | None = None, *, data: Any = None, when_busy: WhenBusy | None = None
     ) -> TurnStream:
         """Send an input once the loop over the result begins, and give that turn's events."""
-        body = _body(content, request_id, whenBusy=when_busy)
+        body = _body(content, request_id, data, whenBusy=when_busy)
         return TurnStream(self._transport, body["requestId"], body)
 
     def follow(self, request_id: str) -> TurnStream:
@@ -104,6 +106,7 @@ class DoorClient(Client):
         return curl_command(self._transport.address, self._transport.token_file, route, body)
 
 
-def _body(content: Content, request_id: str | None, **fields: Any) -> Json:
+def _body(content: Content, request_id: str | None, data: object, **fields: Any) -> Json:
+    fields["data"] = None if data is None else jsonable(data, "data")
     given = {name: value for name, value in fields.items() if value is not None}
     return {"requestId": os.urandom(12).hex() if request_id is None else request_id, "content": content, **given}

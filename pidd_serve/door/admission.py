@@ -43,12 +43,14 @@ class Admission:
     async def submit(self, body: Submit, by: str | None = None, *, limited: bool = False) -> RequestRecord:
         context, request_id, wait = self._context, body["requestId"], body.get("wait", False)
         answers = body.get("answers", True)
-        input = DoorInput(request_id, body["content"], body.get("whenBusy", "followUp") if answers else "reject", by)
+        when_busy = body.get("whenBusy", "followUp") if answers else "reject"
+        input = DoorInput(request_id, body["content"], when_busy, by, body.get("data"))
         try:
             content = encode_value(input.content, "content")
+            data = None if input.data is None else encode_value(input.data, "data")
         except BadValueError as error:
             raise TooLargeError(error.message) from None
-        digest = blake2b((content if content[0] == '"' else canonical(input.content)).encode(), digest_size=16).digest()
+        digest, size = _digest(input, content), len(content) + len(data or "")
 
         def admit(tx: Tx) -> _Outcome:
             if context.stop.reason:
@@ -61,10 +63,10 @@ class Admission:
                 _check_not_waiting(tx, body)
             self._driver.check_room(input.when_busy == "reject")
             if limited:
-                check_quota(self._driver.inbox(), by or "", len(content))
-            request = tx.admit(request_id, content, digest, input.when_busy, known.seq if known else None, by)
+                check_quota(self._driver.inbox(), by or "", size)
+            request = tx.admit(request_id, content, digest, input.when_busy, known.seq if known else None, by, data)
             if limited:
-                request.notes["quota"] = by or "", len(content)
+                request.notes["quota"] = by or "", size
             self._driver.take(tx, request, input, content)
             if _has_news(request, wait):
                 return self._reply(tx, request, wait)
@@ -124,7 +126,7 @@ class Admission:
     def _repeat(self, reads: Reads, known: Request, digest: bytes, wait: bool) -> _Outcome:
         if known.digest != digest:
             return MismatchError(
-                f"requestId {quote(known.request_id)} was already used with other content. "
+                f"requestId {quote(known.request_id)} was already used with other content or data. "
                 "Send the same content to read its record, or choose a new requestId.",
                 status=known.status,
             )
@@ -160,9 +162,17 @@ class Admission:
         if with_turn:
             reply["turn"] = request.shown_turn()
             if request.answer is not None and request.state == "done":
-                text = text_of(reads.entry(request.answer)["model"][0]["content"])
-                reply["answer"] = {"entry": request.answer, "text": text}
+                message = reads.entry(request.answer)["model"][0]
+                reply["answer"] = {"entry": request.answer, "text": text_of(message["content"])}
+                if "data" in message:
+                    reply["answer"]["data"] = message["data"]
         return reply
+
+
+def _digest(input: DoorInput, content: str) -> bytes:
+    """Of what makes an input the same as another. `content` is its JSON."""
+    text = content if content[0] == '"' else canonical(input.content)
+    return blake2b((text if input.data is None else text + canonical(input.data)).encode(), digest_size=16).digest()
 
 
 def _has_news(request: Request, wait: bool) -> bool:

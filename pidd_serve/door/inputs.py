@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from pidd_serve.protocol.wire import Content, WhenBusy, text_of
 
@@ -13,12 +13,18 @@ AbortResult: TypeAlias = Literal["aborted", "idle"]
 class DoorInput:
     """One admitted input. `by` is the subject of the token that sent it, if that has one."""
 
-    __slots__ = ("by", "content", "request_id", "when_busy")
+    __slots__ = ("by", "content", "data", "request_id", "when_busy")
 
     def __init__(
-        self, request_id: str, content: Content, when_busy: WhenBusy = "followUp", by: str | None = None
+        self,
+        request_id: str,
+        content: Content,
+        when_busy: WhenBusy = "followUp",
+        by: str | None = None,
+        data: Any = None,
     ) -> None:
         self.request_id, self.content, self.when_busy, self.by = request_id, content, when_busy, by
+        self.data = data
 
     @property
     def text(self) -> str:

@@ -14,6 +14,7 @@ class Submit(TypedDict):
 
     requestId: str
     content: Content
+    data: NotRequired[Any]
     whenBusy: NotRequired[WhenBusy]
     wait: NotRequired[bool]
     answers: NotRequired[bool]
@@ -93,6 +94,7 @@ class ShownAsk(Question):
 class Answer(TypedDict):
     entry: int
     text: str
+    data: NotRequired[Any]
 
 
 class RequestRecord(TypedDict):

@@ -108,6 +108,7 @@ SUBMIT: Final = Shape(
     {
         "requestId": REQUEST_ID,
         "content": CONTENT,
+        "data": _ANY,
         "whenBusy": _MODE,
         "wait": _FLAG,
         "answers": _FLAG,

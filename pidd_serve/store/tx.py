@@ -142,12 +142,21 @@ class Tx(Reads):
         self.saved[request.input] = self._unwritten[request.request_id] = request
 
     def admit(
-        self, request_id: str, content: str, digest: bytes, when_busy: WhenBusy, seq: int | None, by: str | None = None
+        self,
+        request_id: str,
+        content: str,
+        digest: bytes,
+        when_busy: WhenBusy,
+        seq: int | None,
+        by: str | None = None,
+        data: str | None = None,
     ) -> Request:
         """`seq` is that of the id's earlier, rejected record, if it has one."""
         input = self.last_id + 1
         request = Request(seq or input, request_id, input, digest, when_busy)
         fields = f'"content":{content},"whenBusy":"{when_busy}","status":"ADMITTED"'
+        if data is not None:
+            fields += f',"data":{data}'
         self._append_about(request, '"door.input"', f'{fields},"by":{quote(by)}' if by else fields)
         self.save(request)
         return request

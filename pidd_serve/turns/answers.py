@@ -10,7 +10,8 @@ from __future__ import annotations
 from pidd_serve.errors import BadValueError
 from pidd_serve.limits import MAX_VALUE_BYTES
 from pidd_serve.protocol.codec import too_large
-from pidd_serve.protocol.wire import Json, assistant_message, encode_message
+from pidd_serve.protocol.values import jsonable
+from pidd_serve.protocol.wire import MESSAGE_KINDS, Json, assistant_message, encode_message
 from pidd_serve.run.partial_answer import PartialAnswer
 from pidd_serve.store.rows import Request
 from pidd_serve.store.tx import Tx
@@ -42,24 +43,33 @@ def appended(tx: Tx, turn: Request, heard: int) -> None:
 
 
 def final_message(tx: Tx, partial: PartialAnswer, turn: Request, returned: object) -> str | None:
-    """The encoded message that a return value stands for. None stands for what was streamed, if anything was."""
+    """The encoded message that a return value stands for. None stands for what was streamed, if anything was.
+
+    Any value but a text or a message is the `data` of a message whose text is what was streamed.
+    """
+    data = {}
+    if not (returned is None or isinstance(returned, str) or _is_message(returned)):
+        data, returned = {"data": jsonable(returned, "What the turn function returned")}, None
     if returned is None:
-        if not partial.open and "cut" not in turn.notes:
+        if not (data or partial.open or "cut" in turn.notes):
             return None
         if partial.chars > MAX_VALUE_BYTES:
             raise too_large("The streamed answer")
         earlier = [_first_text(tx.entry(id)["model"][0], chars) for id, chars in turn.notes.get("cut", ())]
         returned = "".join(earlier) + partial.text(tx)
     if isinstance(returned, str):
-        message = assistant_message(returned)
+        message = assistant_message(returned) | data
         message["content"][:0] = partial.thinking(tx)
     elif isinstance(returned, dict) and returned.get("role") == "assistant":
         message = returned
     else:
-        raise BadValueError(
-            f"The turn function returned {type(returned).__name__}. Return a string, an assistant message or None."
-        )
+        raise BadValueError("The turn function returned a message that is not an assistant's.")
     return encode_message(message)[1]
+
+
+def _is_message(value: object) -> bool:
+    role = value.get("role") if isinstance(value, dict) and "content" in value else None
+    return isinstance(role, str) and role in MESSAGE_KINDS
 
 
 def _first_text(message: Json, chars: int) -> str:

@@ -12,7 +12,7 @@ from pidd_serve.turns.queue import Queue
 
 def read_input(reads: Reads, entry: int) -> DoorInput:
     data = reads.entry(entry)["data"]
-    return DoorInput(data["requestId"], data["content"], data["whenBusy"], data.get("by"))
+    return DoorInput(data["requestId"], data["content"], data["whenBusy"], data.get("by"), data.get("data"))
 
 
 def say_once(tx: Tx, request: Request, input: DoorInput, content: str | None = None) -> None:

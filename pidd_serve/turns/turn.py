@@ -26,6 +26,7 @@ class Turn:
         self._pass, self._input, self._queue, self._context = pass_, input, queue, pass_.context
         self.request_id: str = input.request_id
         self.content: Content = input.content
+        self.data: Any = input.data  # The JSON that came with the input, or None.
         self.by: str | None = input.by  # The `sub` of the token that submitted it.
         self.run: Run = pass_.context.run
 

@@ -187,7 +187,7 @@ MISTAKES = {
     "message must be a dict whose role": lambda t: t.append_message("note", {"role": "system", "content": "x"}),
     "limit must be a whole number": lambda t: t.history(-1),
     "t.history was awaited on another event loop": lambda t: t.step("sync", lambda: asyncio.run(t.history())),
-    "turn function returned int": lambda t: asyncio.sleep(0, 7),
+    "turn function returned, of the type object": lambda t: asyncio.sleep(0, object()),
     "SystemExit: 3": lambda t: raising(SystemExit(3)),
     "'exit' failed with SystemExit": lambda t: t.step("exit", raising, SystemExit(3)),
     "CancelledError": lambda t: raising(asyncio.CancelledError()),

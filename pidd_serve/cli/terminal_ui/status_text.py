@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pidd_serve.protocol.turn_filter import data_of
-from pidd_serve.protocol.wire import Json
+from pidd_serve.protocol.wire import Json, as_text
 from pidd_serve.util import clock
 
 
@@ -18,6 +18,12 @@ def status_for(event: Json) -> str | None:
         return "waiting for an answer"
     when = clock.format_span(max(round((turn["wakeAt"] - clock.now_ms()) / 1000), 0))
     return f"interrupted ({turn['reason']}); trying again in {when}" if "lane" in turn else f"sleeping for {when}"
+
+
+def answer(reply: Json) -> str:
+    """A finished turn's text, or if it has none its data."""
+    given = reply.get("answer", {})
+    return given.get("text") or as_text(given.get("data", ""))
 
 
 def ending(reply: Json) -> str:

@@ -46,7 +46,7 @@ class TurnPrinter:
 
     def finish(self, reply: Json) -> None:
         if reply.get("answer", {}).get("entry", 0) > self._newest:
-            self._screen.finish_as(reply["answer"]["text"])
+            self._screen.finish_as(status_text.answer(reply))
         self._screen.keep()
 
     def message(self, entry: Json) -> None:
@@ -60,7 +60,7 @@ class TurnPrinter:
             self._thinking = False
             screen.fresh_line()
         self._newest = entry["id"]
-        screen.finish_as(text)
+        screen.finish_as(text or as_text(message.get("data", "")))
         if message.get("stopReason") in ("aborted", "error", "length") and text:
             screen.line("[cut short]")
         self._show_calls(self._calls.from_message(message))

@@ -52,7 +52,7 @@ REPLIES: Final[dict[str, Json]] = {
     "Record": _object(
         {**_INSTANCE, "requestId": STRING, "status": ref("RequestStatus")},
         turn=ref("Turn"),
-        answer=_object({"entry": _INTEGER, "text": STRING}),
+        answer=_object({"entry": _INTEGER, "text": STRING}, data={}),
         error=STRING,
         message=STRING,
     ),
