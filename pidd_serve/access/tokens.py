@@ -48,7 +48,7 @@ def make_token(
         raise UsageError(f"ttl must be a number of seconds above 0, not {ttl!r}.")
     claims = {"run": run, "scope": _scope_claim(scope), "exp": math.ceil(time.time() + ttl)}
     try:
-        return jwt.encode({**claims, "sub": subject} if subject else claims, key, _ALGORITHM)
+        return jwt.encode({**claims, "sub": subject} if subject else claims, jwt.Key.load(key, _ALGORITHM), _ALGORITHM)
     except jwt.InvalidKeyError as error:
         raise UsageError(f"This root token cannot sign. {error}") from None
 
@@ -102,7 +102,7 @@ class Verifier:
             try:
                 # A check of `iat` would fail a backend whose clock is ahead, and that of `sub` refuses a null.
                 checks = {"require": ["exp", "run", "scope"], "verify_iat": False, "verify_sub": False}
-                return jwt.decode(token, key, [_ALGORITHM], cast(Any, checks))
+                return jwt.decode(token, jwt.Key.load(key, _ALGORITHM), [_ALGORITHM], cast(Any, checks))
             except (jwt.InvalidSignatureError, jwt.InvalidKeyError):
                 continue
             except jwt.ExpiredSignatureError:
