@@ -1,11 +1,15 @@
-"""Keeps a live store marked as in use, whatever else its process does with the files.
+"""Locks that make a live store safe beside other users of its files. They are SQLite's own, on the same bytes.
 
-SQLite marks it with POSIX locks, and a process loses those by closing any descriptor of the file: an app need only
-copy or search its own run's directory. The next outside reader then takes the store for abandoned and truncates its
-shared memory, which kills the instance with SIGBUS, and an outside writer deletes its log.
+**In use.** SQLite marks a store as in use with POSIX locks, and a process loses those by closing any descriptor of the
+file: an app need only copy or search its own run's directory. The next outside reader then takes the store for
+abandoned and truncates its shared memory, which kills the instance with SIGBUS, and an outside writer deletes its log.
 
-So the marks are repeated as locks of the open file description, which no other descriptor can drop. They are set
-on SQLite's own descriptors, since closing one of ours would do the same harm to this process's other connections.
+**Two writers.** Before 3.51.3, SQLite can lose a commit that restarts the log just as another connection begins a
+checkpoint (the WAL-reset bug). Litestream both commits and checkpoints, with a SQLite of its own. So we keep all
+checkpoints out while we commit, and all commits while we checkpoint, whichever versions are in use.
+
+These are locks of the open file description, which no other descriptor can drop. They are set on SQLite's own
+descriptors, since closing one of ours would drop the POSIX locks of this process's other connections.
 """
 
 from __future__ import annotations
@@ -20,31 +24,63 @@ from typing import Final
 from pidd_serve.util import system
 
 _F_OFD_SETLK: Final = 37  # Python names it only if it was built against recent headers.
-# By a file's suffix, the first byte and the length that every connection keeps a read lock on.
-_IN_USE: Final = {"": (2**30 + 2, 510), "-shm": (128, 1)}
 
 
-class InUse:
+class ByteLock:
+    """A shared lock on some bytes of a file that is open. With no descriptor, it is always granted."""
+
+    def __init__(self, fds: list[int], start: int, length: int = 1) -> None:
+        self._fds = fds
+        self._take, self._drop = (
+            struct.pack("hhqqi0q", kind, os.SEEK_SET, start, length, 0) for kind in (fcntl.F_RDLCK, fcntl.F_UNLCK)
+        )
+
+    def take(self) -> bool:
+        """False if a connection has these bytes for itself."""
+        return self._set(self._take)
+
+    def drop(self) -> None:
+        self._set(self._drop)
+
+    def _set(self, request: bytes) -> bool:
+        for fd in self._fds:
+            try:
+                fcntl.fcntl(fd, _F_OFD_SETLK, request)
+            except BlockingIOError:
+                return False
+            except OSError:
+                continue  # It was another connection's, which has closed.
+        return True
+
+
+class StoreLocks:
     def __init__(self, path: Path) -> None:
-        """Call it once a connection has read the store. Where the system has no such locks, it does nothing."""
-        self._marks: list[tuple[int, int, int]] = []
-        if not system.LINUX:
-            return
-        with contextlib.suppress(OSError):
-            real = os.path.realpath(path) if os.path.islink(path) else path
-            files = [(os.stat(f"{real}{suffix}"), span) for suffix, span in _IN_USE.items()]
-            for fd in map(int, os.listdir("/proc/self/fd")):
-                with contextlib.suppress(OSError):  # The listing's own descriptor, for one, is closed by now.
-                    found = os.fstat(fd)
-                    self._marks += [(fd, *span) for file, span in files if os.path.samestat(file, found)]
-        self._set(fcntl.F_RDLCK)
+        """Call it once a connection has read the store. Where the system has no such locks, they do nothing."""
+        database, memory = self._descriptors = _descriptors(path)
+        self.no_commits, self.no_checkpoints = ByteLock(memory, 120), ByteLock(memory, 121)
+        self._in_use = ByteLock(database, 2**30 + 2, 510), ByteLock(memory, 128)
+        for lock in self._in_use:
+            lock.take()
 
     def end(self) -> None:
-        """Call it before closing, or SQLite takes the marks for another program's and leaves its log behind."""
-        self._set(fcntl.F_UNLCK)
-        self._marks = []
+        """Call it before closing, or SQLite takes the locks for another program's and leaves its log behind."""
+        for lock in (self.no_commits, self.no_checkpoints, *self._in_use):
+            lock.drop()
+        for fds in self._descriptors:
+            fds.clear()  # Their numbers will soon name other files.
 
-    def _set(self, kind: int) -> None:
-        for fd, start, length in self._marks:
-            with contextlib.suppress(OSError):
-                fcntl.fcntl(fd, _F_OFD_SETLK, struct.pack("hhqqi0q", kind, os.SEEK_SET, start, length, 0))
+
+def _descriptors(path: Path) -> tuple[list[int], list[int]]:
+    """This process's descriptors of the database, and of its shared memory."""
+    found: tuple[list[int], list[int]] = [], []
+    if system.LINUX:
+        with contextlib.suppress(OSError):
+            real = os.path.realpath(path) if os.path.islink(path) else path
+            files = [os.stat(f"{real}{suffix}") for suffix in ("", "-shm")]
+            for fd in map(int, os.listdir("/proc/self/fd")):
+                with contextlib.suppress(OSError):  # The listing's own descriptor, for one, is closed by now.
+                    opened = os.fstat(fd)
+                    for file, fds in zip(files, found, strict=True):
+                        if os.path.samestat(file, opened):
+                            fds.append(fd)
+    return found

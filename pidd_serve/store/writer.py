@@ -28,7 +28,7 @@ from pidd_serve.limits import WRITE_LOCK_WAIT_S
 from pidd_serve.protocol.codec import describe
 from pidd_serve.store import migrations, outside, schema
 from pidd_serve.store.counters import Counters
-from pidd_serve.store.locks import InUse
+from pidd_serve.store.locks import StoreLocks
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.tx import Tx
 from pidd_serve.util import logs
@@ -38,10 +38,12 @@ from pidd_serve.util.tasks import poll_until, reject, resolve
 T = TypeVar("T")
 _Job: TypeAlias = tuple[Callable[[Tx], Any], "asyncio.Future[Any] | None"]
 
-# `fullfsync` matters on macOS alone. The size limit gives back what one large commit added to the log.
-_PRAGMAS: Final = """
-    PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-    PRAGMA journal_size_limit = 8388608; PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY;
+# A log that has grown past this is folded into the database. The next commit then starts it again, at this size.
+_LOG_BYTES: Final = 4 * 1024 * 1024
+# `fullfsync` matters on macOS alone. `store/locks.py` says why SQLite must not checkpoint by itself.
+_PRAGMAS: Final = f"""
+    PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 0;
+    PRAGMA journal_size_limit = {_LOG_BYTES}; PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY;
 """
 # Handing a commit to the thread and back can cost more than the commit. While syncs are this quick, and there is so
 # little work that none could overlap with them, a store that `may_block` commits on the event loop.
@@ -75,7 +77,7 @@ class Store:
         self.counters = Counters()
         self.subscribers: list[Callable[[Tx], object]] = []  # Told of each batch once it is on disk. They only read.
         self.on_fence: list[Callable[[], object]] = []
-        self._in_use = InUse(path)
+        self._locks = StoreLocks(path)
 
     @classmethod
     async def open(cls, path: Path, lock_file: Path, clock: Clock) -> Store:
@@ -177,7 +179,7 @@ class Store:
         self.closed = True
         if self._writer:
             await asyncio.wait([self._writer])
-        self._in_use.end()
+        self._locks.end()
         try:
             await self._thread.close()
         except sqlite3.Error as error:
@@ -215,11 +217,16 @@ class Store:
             self.raise_fence(f"A commit failed ({describe(error)})", batch)
         finally:
             self._writer = None
+            if self.fence:
+                self._locks.no_checkpoints.drop()
 
     def _begin(self) -> bool:
+        if not self._locks.no_checkpoints.take():
+            return False
         try:
             self._db.execute("BEGIN IMMEDIATE")
         except sqlite3.OperationalError as error:
+            self._locks.no_checkpoints.drop()
             if error.sqlite_errorname.startswith("SQLITE_BUSY"):
                 return False
             raise
@@ -238,7 +245,8 @@ class Store:
         if not tx.writes:
             if self._db.in_transaction:  # Its callers may acknowledge what they found.
                 self._check_store_files()
-            self._db.rollback()
+                self._db.rollback()
+                self._locks.no_checkpoints.drop()
             return
         started = time.monotonic()
         self._check_files()
@@ -255,20 +263,34 @@ class Store:
             # The frame that commits is written last, so a commit that could not write does not turn up later.
             self._syncing = getattr(error, "sqlite_errorname", "") not in ("SQLITE_FULL", "SQLITE_IOERR_WRITE")
             raise
-        self._check_files()
+        self._locks.no_checkpoints.drop()
+        if self._check_files() > _LOG_BYTES:
+            await self._checkpoint()
         self._syncing = False
         self._last_commit_s = time.monotonic() - started
         self.counters.commit_seconds.observe(self._last_commit_s)
         self.counters.batch_size.observe(size)
 
-    def _check_files(self) -> None:
-        self._check_store_files()
-        _stat_unless_replaced(*self._lock_file)
+    async def _checkpoint(self) -> None:
+        """If it cannot be done now, the log keeps the commits, and the next commit tries again."""
+        if self._locks.no_commits.take():
+            try:
+                with contextlib.suppress(sqlite3.Error):
+                    await self._thread.execute_fetchall("PRAGMA wal_checkpoint(PASSIVE)")
+            finally:
+                self._locks.no_commits.drop()
+            self._check_files()
 
-    def _check_store_files(self) -> None:
+    def _check_files(self) -> int:
+        """Returns the size of the log."""
+        log_bytes = self._check_store_files()
+        _stat_unless_replaced(*self._lock_file)
+        return log_bytes
+
+    def _check_store_files(self) -> int:
         # SQLite goes on committing to files that have lost their names.
         found = _stat_unless_replaced(*self._database)
-        _stat_unless_replaced(*self._log)
+        log = _stat_unless_replaced(*self._log)
         # We write to the database itself only while syncing. Another writer may be a tool that folded the log in,
         # which is harmless, or `cp`, which our cache and our log would hide from us.
         stamp = found.st_mtime_ns, found.st_size
@@ -278,6 +300,7 @@ class Store:
             except PiddError:
                 raise _Lost(f"{self._path} was overwritten") from None
         self._last_stamp = stamp
+        return log.st_size
 
     def _publish(self, tx: Tx, batch: list[_Job], outcomes: list[tuple[Any, PiddError | None]]) -> None:
         self.last_id = tx.last_id

@@ -1,0 +1,66 @@
+"""A program such as Litestream commits and checkpoints beside us. SQLite can lose a commit if the two overlap."""
+
+import asyncio
+import fcntl
+import sqlite3
+import sys
+from contextlib import closing
+
+import pytest
+
+from pidd_serve import open_run
+from pidd_serve.run.layout import Layout
+from pidd_serve.store.locks import ByteLock
+from pidd_serve.store.schema import log_of
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs locks of the open file description")
+MIB = 1024 * 1024
+
+
+def outsider(dir):
+    return closing(sqlite3.connect(Layout(dir).store, timeout=0, isolation_level=None))
+
+
+def checkpoint_is_refused(db):
+    return db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()[0] == 1
+
+
+async def test_no_checkpoint_can_begin_during_a_commit(tmp_path):
+    async with open_run(tmp_path) as run:
+        with outsider(tmp_path) as other:
+            assert not checkpoint_is_refused(other)
+            assert await run._store.commit(lambda tx: checkpoint_is_refused(other))
+            assert not checkpoint_is_refused(other)
+            await run.append("note", 1)
+            assert not checkpoint_is_refused(other)
+
+
+async def test_a_commit_waits_for_a_checkpoint_that_has_begun(tmp_path):
+    async with open_run(tmp_path) as run:
+        with open(f"{Layout(tmp_path).store}-shm", "r+b") as memory:
+            fcntl.lockf(memory, fcntl.LOCK_EX, 1, 121)  # What SQLite holds for the length of a checkpoint.
+            commit = run._store.commit(lambda tx: "ran")
+            await asyncio.wait([commit], timeout=0.1)  # No event marks a commit that has not happened.
+            assert not commit.done()
+        assert await commit == "ran"
+
+
+async def test_no_commit_can_begin_during_our_checkpoint_and_the_log_stays_small(tmp_path, monkeypatch):
+    refusals, drop = [], ByteLock.drop
+
+    async with open_run(tmp_path) as run:
+        with outsider(tmp_path) as other:
+
+            def try_to_write_then_drop(lock):
+                if lock is run._store._locks.no_commits:
+                    with pytest.raises(sqlite3.OperationalError, match="locked"):
+                        other.execute("BEGIN IMMEDIATE")
+                    refusals.append(1)
+                drop(lock)
+
+            with monkeypatch.context() as patch:
+                patch.setattr(ByteLock, "drop", try_to_write_then_drop)
+                for _ in range(14):
+                    await run.append("note", "x" * MIB)
+                    assert log_of(Layout(tmp_path).store).stat().st_size < 6 * MIB
+    assert len(refusals) == 3
