@@ -13,7 +13,7 @@ from pidd_serve.http.capacity import Capacity
 from pidd_serve.http.cors import check_origin
 from pidd_serve.http.door_call import DoorCall
 from pidd_serve.http.guard import Guard
-from pidd_serve.http.routes import ROUTES, Route, checked_route
+from pidd_serve.http.routes import Route, checked_route, find_route
 from pidd_serve.util import logs
 
 
@@ -32,7 +32,9 @@ class DoorApp:
         call = DoorCall(self.instance, self._capacity, scope, receive, send)
         path = scope["path"]
         # Servers differ on whether the path of a mounted app still holds its prefix.
-        route = ROUTES.get(path.removeprefix(scope.get("root_path", "")) or "/") or ROUTES.get(path)
+        route, call.parameter = find_route(path.removeprefix(scope.get("root_path", "")) or "/", scope["method"])
+        if route is None:
+            route, call.parameter = find_route(path, scope["method"])
         try:
             await self._handle(call, route, grant)
         except HungUp:
@@ -55,7 +57,7 @@ class DoorApp:
                 self.instance.changes.notify()
 
     async def _handle(self, call: DoorCall, route: Route | None, grant: Grant | None) -> None:
-        if grant is None and check_origin(call, self._guard, b"GET, POST"):
+        if grant is None and check_origin(call, self._guard, b"GET, POST, PUT, DELETE"):
             return await call.reply({})
         if not (route and route.public and route.takes(call.scope["method"])):
             call.grant = grant or self._guard.verify(call.headers.get(b"authorization"))

@@ -61,6 +61,7 @@ class Call:
         "direct_writer",
         "grant",
         "headers",
+        "parameter",
         "reply_headers",
         "scope",
         "started",
@@ -73,6 +74,7 @@ class Call:
         # Left in the scope, it would make a reference cycle.
         self.direct_writer: DirectWriter | None = scope.pop(DIRECT_WRITER, None)
         self.started = False
+        self.parameter = ""  # The part of the path that its route leaves open, as in `/files/{path}`.
         self.grant = NOTHING  # Until its token has been checked.
 
     def close(self) -> None:
@@ -83,8 +85,7 @@ class Call:
         if self.direct_writer and (whole := self.direct_writer.body()) is not None:
             self._hold_body(len(whole))
             return whole
-        length = self.headers.get(b"content-length", b"")
-        declared, body = int(length) if length.isdigit() else 0, bytearray()
+        declared, body = self.declared_length(), bytearray()
         try:
             self._hold_body(0, declared)
             while True:
@@ -100,6 +101,21 @@ class Call:
             body.clear()
             self._capacity.release(self)
             raise
+
+    async def pieces(self) -> AsyncGenerator[bytes]:
+        """The body as it comes, for one that is too large to hold. The caller bounds its size."""
+        more = True
+        while more:
+            message = await self._receive()
+            if message["type"] != "http.request":
+                raise HungUp
+            more = message.get("more_body", False)
+            yield message.get("body", b"")
+
+    def declared_length(self) -> int:
+        """0 if the request gives none."""
+        length = self.headers.get(b"content-length", b"")
+        return int(length) if length.isdigit() else 0
 
     def _hold_body(self, size: int, declared: int = 0) -> None:
         capacity, expected = self._capacity, max(size, declared)

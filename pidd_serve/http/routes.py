@@ -26,17 +26,33 @@ class Route(NamedTuple):
     scopes: tuple[Scope, ...] = ()  # Any one of them will do. With none, it needs the root token.
     public: bool = False  # It needs no token, and no open run.
     activity: bool = True  # It restarts the idle time.
+    also: tuple[Route, ...] = ()  # The path's other methods.
+
+    def methods(self) -> tuple[Route, ...]:
+        return (self, *self.also)
 
     def takes(self, method: str) -> bool:
         return method == self.method or (method, self.method) == ("HEAD", "GET")
+
+
+def find_route(path: str, method: str) -> tuple[Route | None, str]:
+    """The route, and the text that stands for its `{parameter}`. For a method that the path lacks, its first route."""
+    route, parameter = ROUTES.get(path), ""
+    if route is None or path.endswith("}"):
+        first, _, parameter = path[1:].partition("/")
+        route = next((each for key, each in ROUTES.items() if key.startswith(f"/{first}/{{")), None)
+    if route and route.also:
+        route = next((each for each in route.also if each.takes(method)), route)
+    return route, parameter
 
 
 def checked_route(call: Call, route: Route | None) -> Route:
     if route is None:
         raise NotFoundError(f"There is no route {call.scope['path'][:200]!r}. The routes are {' '.join(ROUTES)}.")
     if not route.takes(method := call.scope["method"]):
-        call.reply_headers.append((b"allow", b"POST" if route.method == "POST" else b"GET, HEAD"))
-        raise MethodNotAllowedError(f"This route takes {route.method}, not {method}.")
+        methods = [each.method for each in route.methods()]
+        call.reply_headers.append((b"allow", ", ".join(methods).replace("GET", "GET, HEAD").encode()))
+        raise MethodNotAllowedError(f"This route takes {' or '.join(methods)}, not {method}.")
     return route
 
 

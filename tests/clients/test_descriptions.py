@@ -103,7 +103,7 @@ def test_the_hosts_description_has_every_route_and_agrees_with_real_requests_and
     own = {route.path: route.app._handlers.keys() - {"HEAD"} for route in HostRoutes(*[None] * 5).table()}
     assert {path: set(map(str.upper, methods)) for path, methods in spec["paths"].items()} == {
         **own,
-        **{f"/runs/{{name}}{path}": {route.method} for path, route in ROUTES.items()},
+        **{f"/runs/{{name}}{path}": {each.method for each in route.methods()} for path, route in ROUTES.items()},
     }
     names = [operation["operationId"] for methods in spec["paths"].values() for operation in methods.values()]
     assert len(names) == len(set(names))

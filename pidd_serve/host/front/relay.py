@@ -15,7 +15,7 @@ from pidd_serve.http.agui import inputs
 from pidd_serve.http.call import Call
 from pidd_serve.http.guard import Guard
 from pidd_serve.http.openapi.host import describe_run
-from pidd_serve.http.routes import ROUTES, checked_route, unless_expired
+from pidd_serve.http.routes import checked_route, find_route, unless_expired
 from pidd_serve.protocol import wire
 from pidd_serve.run.root import checked_name
 
@@ -40,7 +40,8 @@ class Relay:
             return await console.serve(call)
         grant = call.grant = self._guard.verify(call.headers.get(b"authorization"))
         grant.require_run(checked_name(name))
-        grant.require(checked_route(call, ROUTES.get(path)).scopes, "use this route")
+        route, call.parameter = find_route(path, call.scope["method"])
+        grant.require(checked_route(call, route).scopes, "use this route")
         body = await call.body()
         grant.require_unexpired()
         run = self._fleet.hold(name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Final
 
 from pidd_serve.http.agui.inputs import run_input_schema
@@ -105,10 +106,17 @@ SUMMARY: Final = "One durable agent run over HTTP."
 async def serve(call: DoorCall) -> None:
     # A door that runs commands has a token without the option, so without it the token is only optional.
     needs_token = bool(call.instance.options.token_file)
-    paths = {path: describe_route(path, OPERATIONS[path], needs_token=needs_token) for path in ROUTES}
+    paths = {path: describe_route(path, needs_token=needs_token) for path in ROUTES}
     await call.reply(document(SUMMARY, call.scope.get("root_path") or "/", paths, REPLIES, needs_token=needs_token))
 
 
-def describe_route(path: str, operation: Operation, *, needs_token: bool) -> Json:
-    route = ROUTES[path]
-    return {route.method.lower(): describe(operation, None if route.public else route.scopes, needs_token=needs_token)}
+def describe_route(
+    path: str, amend: Callable[[Operation], Operation] = lambda same: same, *, needs_token: bool
+) -> Json:
+    """A path's first method is in `OPERATIONS` under the path, and each other under "METHOD PATH"."""
+    described = {}
+    for route in ROUTES[path].methods():
+        operation = amend(OPERATIONS[path if route is ROUTES[path] else f"{route.method} {path}"])
+        scopes = None if route.public else route.scopes
+        described[route.method.lower()] = describe(operation, scopes, needs_token=needs_token)
+    return described

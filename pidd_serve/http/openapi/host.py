@@ -117,9 +117,10 @@ def describe_run(name: str) -> Json:
 
 
 def _hosted_route(path: str, parameters: list[Json]) -> Json:
-    operation = door.OPERATIONS[path]
-    refusals = dict(operation.refusals)
-    if not ROUTES[path].public:
-        refusals |= {status: f"{refusals.get(status, '')} {why}".strip() for status, why in _NO_RUN.items()}
-    hosted = operation._replace(parameters=[*parameters, *operation.parameters], refusals=refusals)
+    def hosted(operation: Operation) -> Operation:
+        refusals = dict(operation.refusals)
+        if not ROUTES[path].public:
+            refusals |= {status: f"{refusals.get(status, '')} {why}".strip() for status, why in _NO_RUN.items()}
+        return operation._replace(parameters=[*parameters, *operation.parameters], refusals=refusals)
+
     return door.describe_route(path, hosted, needs_token=True)
