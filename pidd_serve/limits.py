@@ -26,6 +26,12 @@ MAX_QUEUED_TURNS: Final = 10_000
 MAX_CHAT_QUEUED_TURNS: Final = 100
 MAX_CHAT_QUEUED_BYTES: Final = 32 * MIB
 
+# The same for signals, which may come long before a turn waits for them.
+MAX_UNRECEIVED_SIGNALS: Final = 10_000
+MAX_SIGNAL_NAME_CHARS: Final = 200
+# A waiting turn lists this many of the signals that it waits for, in each entry that says so.
+MAX_SIGNALS_SHOWN: Final = 20
+
 # All request bodies together get this much memory, or four times `--max-body` if that is more.
 MIN_ALL_BODIES_BYTES: Final = 64 * MIB
 # What one connection reads beyond the request that is being answered, and what all may hold, headers included.

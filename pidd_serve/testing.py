@@ -130,6 +130,11 @@ class TestRun:
         assert ask is not None
         return await self.outcome(ask.shown["requestId"])
 
+    async def signal(self, name: str, data: Any = None, *, id: str | None = None) -> None:
+        """Store a signal. A turn that waited for it has it when this returns, so await its `outcome` next."""
+        body = {"id": uuid.uuid4().hex if id is None else id, "name": name, "data": jsonable(data, "data")}
+        await (await self._ready()).signal(wire.SIGNAL.check(body))
+
     async def resume(self, request_id: str, *, accept: bool = False) -> Json:
         """Queue a held or failed turn again, as `POST /resume` does. Returns its `outcome`."""
         await (await self._ready()).resume(request_id, accept=accept)

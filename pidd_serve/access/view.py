@@ -79,7 +79,14 @@ _MESSAGE: Final = _by(
 )
 _STATE: Final = _one_of(*OPEN_STATES, *END_STATES)
 _TURN: Final = _fields("requestId", state=_STATE)
-_ASK: Final = _by("of", {"user": _fields("phase", "id", "requestId", "question", "choices", "of", "answer", "closed")})
+_ASK: Final = _by(
+    "of",
+    {
+        "user": _fields(
+            "phase", "id", "requestId", "question", "choices", "of", "answer", "closed", "expiresAt", "timedOut"
+        )
+    },
+)
 _ENTRY_HEAD: Final = ("id", "kind", "at")
 _ENTRY: Final = _by(
     "kind",

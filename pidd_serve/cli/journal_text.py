@@ -26,6 +26,11 @@ _REASONS: Final = {
     "error": "it raised an error",
 }
 _EFFECTS: Final = {"started": "started", "done": "finished", "raised": "raised", "interrupted": "was cut (interrupted)"}
+_RECEIVES: Final = {
+    "taken": "took {}, a signal",
+    "returned": "was cancelled, and gave back {}, a signal",
+    "timedOut": "timed out, with no signal",
+}
 _SPEAKERS: Final = {"user": "user", "assistant": "assistant", "toolResult": "tool"}
 
 
@@ -50,6 +55,11 @@ class JournalText:
             return [f"{data['requestId']}: the effect {_quoted(data['name'])} {_EFFECTS[data['phase']]}"]
         if kind == "door.ask":
             return self._ask(data)
+        if kind == "door.signal":
+            return [f"the signal {_quoted(data['name'])} ({data['id']}) arrived: {_json(data['data'])}"]
+        if kind == "door.receive":
+            what = _RECEIVES[data["phase"]].format(data.get("id"))
+            return [f"{data['requestId']}: {_quoted(data['name'])} {what} {_quoted(data['signal'])}"]
         if kind == "door.wake":
             return [
                 f"on_wake failed, and is due again at {format_ms(data['wakeAt'])}",
@@ -64,6 +74,9 @@ class JournalText:
         if lane := turn.get("lane"):
             count = turn["serverRestarts" if lane == "server_restart" else "failureRetries"]
             line += f"; try {count} in the {lane} lane is due at {format_ms(turn['wakeAt'])}"
+        elif "signals" in turn:
+            line += f" for a signal in {_json(turn['signals'])}"
+            line += f", until {format_ms(turn['wakeAt'])}" if "wakeAt" in turn else ""
         elif turn["state"] == "waiting":
             line += f" until {format_ms(turn['wakeAt'])}" if "wakeAt" in turn else " for an answer"
         lines = [line, *_barred(_lines(turn.get("message")))]
@@ -92,6 +105,8 @@ class JournalText:
             if "choices" in ask:
                 asks += f", with the choices {_json(ask['choices'])}"
             return [asks, "to answer it: " + self._command("answer", example)]
+        if "timedOut" in ask:
+            return [f"{ask['id']} timed out"]
         return [f"{ask['id']} was answered: {_json(ask['answer'])}" if "answer" in ask else f"{ask['id']} was closed"]
 
     def _message(self, message: Json) -> list[str]:

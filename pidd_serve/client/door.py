@@ -73,6 +73,11 @@ class DoorClient(Client):
         # Sent twice, it could run a turn that had failed again in between.
         return await self._transport.call("/resume", {"requestId": request_id, "accept": accept}, once=True)
 
+    async def signal(self, name: str, data: Any = None, *, id: str | None = None) -> Json:
+        """Store a signal for `t.receive`. Give an `id` to be safe from a crash of your own process too."""
+        body = {"id": os.urandom(12).hex() if id is None else id, "name": name, "data": jsonable(data, "data")}
+        return await self._transport.call("/signal", body)
+
     async def status(self) -> Json:
         return await self._transport.call("/status")
 

@@ -52,6 +52,9 @@ class Driver(Protocol):
 
     def answer(self, tx: Tx, id: str, answer: Any, by: str | None) -> None: ...
 
+    def signalled(self, tx: Tx, name: str) -> None:
+        """A signal of this name has been stored."""
+
     def resume(self, tx: Tx, request_id: str, accept: bool) -> Request: ...
 
     def resting_until(self) -> float | None:

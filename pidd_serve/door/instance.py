@@ -175,6 +175,11 @@ class Instance:
         await self.context.store.commit(lambda tx: self._driver.answer(tx, id, answer, by))
         return {"run": self.context.state.id, "generation": self.context.state.generation, "id": id, "answer": answer}
 
+    async def signal(self, body: Json, by: str | None = None) -> Json:
+        from pidd_serve.door import signals
+
+        return await signals.send(self.context, self._driver, body, by)
+
     async def resume(self, request_id: str, *, accept: bool = False) -> RequestRecord:
         def job(tx: Tx) -> RequestRecord:
             return self._admission.record(tx, self._driver.resume(tx, request_id, accept))

@@ -116,6 +116,9 @@ class PlainDriver:
     def answer(self, tx: Tx, id: str, answer: Any, by: str | None) -> None:
         raise NotFoundError(f"There is no ask with the id {id[:80]!r}. This run's hook opens none.")
 
+    def signalled(self, tx: Tx, name: str) -> None:
+        """A plain hook finds it in the journal."""
+
     def resume(self, tx: Tx, request_id: str, accept: bool) -> Request:
         raise ConflictError(_NEEDS_TURNS.format("resume one") + " Submit the input under a new requestId.")
 

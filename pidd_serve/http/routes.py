@@ -113,6 +113,10 @@ async def resume(call: DoorCall) -> None:
     await call.reply(call.view.record(record))
 
 
+async def signal(call: DoorCall) -> None:
+    await call.reply(await call.instance.signal(wire.SIGNAL.parse(await call.body()), call.grant.subject))
+
+
 async def status(call: DoorCall) -> None:
     await call.reply(call.view.status(await call.instance.status()))
 
@@ -140,6 +144,7 @@ ROUTES: Final = {
     "/abort": Route("POST", abort, ("chat", "approve")),
     "/answer": Route("POST", answer, ("chat", "approve")),
     "/resume": Route("POST", resume, ("approve",)),
+    "/signal": Route("POST", signal, ("signal",)),
     "/status": Route("GET", status, ("chat", "read")),
     "/request": Route("GET", request, ("chat", "read")),
     "/entries": Route("GET", lazy("streams", "entries"), ("chat", "read")),

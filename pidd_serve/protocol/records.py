@@ -29,6 +29,7 @@ class TurnFields(TypedDict, total=False):
     message: str | None
     lane: Lane | None
     wakeAt: int
+    signals: list[str] | None  # The names of those that it waits for.
     processLoss: Json | None
     accepted: list[str] | None  # The stored effects and asks that this resume has let stand.
     traceback: str | None  # In the journal's entry alone.
@@ -84,6 +85,7 @@ class Question(TypedDict):
     question: Any
     choices: NotRequired[list[Any]]
     of: NotRequired[Literal["user"]]  # Without it, the ask is an approval.
+    expiresAt: NotRequired[int]
 
 
 class ShownAsk(Question):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 from pidd_serve.errors import BadRequestError, BadValueError
-from pidd_serve.limits import MAX_REQUEST_ID_CHARS
+from pidd_serve.limits import MAX_REQUEST_ID_CHARS, MAX_SIGNAL_NAME_CHARS
 from pidd_serve.protocol.codec import decode_body, encode_value
 
 Json: TypeAlias = dict[str, Any]
@@ -103,6 +103,11 @@ _NAMES: Final = Type(
     "a list of strings",
     {"type": "array", "items": {"type": "string"}},
 )
+SIGNAL_NAME: Final = Type(
+    lambda value: isinstance(value, str) and 0 < len(value) <= MAX_SIGNAL_NAME_CHARS,
+    f"a string of 1 to {MAX_SIGNAL_NAME_CHARS} characters",
+    {"type": "string", "minLength": 1, "maxLength": MAX_SIGNAL_NAME_CHARS},
+)
 
 SUBMIT: Final = Shape(
     {
@@ -120,6 +125,7 @@ SUBMIT: Final = Shape(
 ABORT: Final = Shape({"requestId": REQUEST_ID})
 ANSWER: Final = Shape({"id": _STRING, "answer": _ANY}, required=("id", "answer"))
 RESUME: Final = Shape({"requestId": REQUEST_ID, "accept": _FLAG}, required=("requestId",))
+SIGNAL: Final = Shape({"id": REQUEST_ID, "name": SIGNAL_NAME, "data": _ANY}, required=("id", "name"))
 PUT_RUN: Final = Shape({"from": _STRING})
 DEPLOY: Final = Shape({"force": _FLAG})
 

@@ -18,6 +18,7 @@ from pidd_serve.protocol.states import END_STATES, FINAL_STATES, OPEN_STATES
 from pidd_serve.protocol.wire import Json
 from pidd_serve.store import migrations, outside
 from pidd_serve.store.audit_rules import Broken, Life, Line
+from pidd_serve.store.audit_signals import check_signals
 from pidd_serve.store.audit_steps import check_steps
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Request
@@ -28,7 +29,11 @@ MAX_VIOLATIONS_KEPT: Final = 100
 
 # What reading a value of the wrong shape can raise.
 _MALFORMED: Final = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
-_ABOUT_THE_RUN: Final = ("door.wake",)
+_ABOUT_THE_RUN: Final = (
+    "door.wake",
+    "door.signal",
+    "door.schedule",
+)
 _OWNED_TABLES: Final = {"requests": "seq", "steps": "request", "running_effects": "request", "asks": "request"}
 
 
@@ -67,6 +72,7 @@ class _Audit:
             self._walk_journal()
             self._walk_requests()
             self._note(self._stray_rows())
+            self._note(check_signals(self._db))
         return self._report
 
     def _note(self, broken: Iterator[Broken], entry: int | None = None, request_id: str | None = None) -> None:
@@ -172,7 +178,7 @@ class _Audit:
     def _stranding(self, request: Request, life: Life, released: bool) -> Iterator[Broken]:
         if request.status == "ADMITTED" and released:
             yield "nothing-strands", "the run was released with no outcome for it"
-        if life.state == "waiting" and life.turn.get("wakeAt") is None and not life.open_asks():
+        if life.state == "waiting" and not life.turn.keys() & {"wakeAt", "signals"} and not life.open_asks():
             yield "nothing-strands", "its turn waits, with no deadline and no open ask"
         joined = request.parent is not None and request.state in OPEN_STATES
         if joined and self._column("SELECT open FROM requests WHERE seq = ?", request.parent) != [1]:

@@ -36,7 +36,8 @@ def _asks(life: Life, rows: list[Step], format_1_end: int) -> Iterator[Broken]:
     for row in rows:
         ask = decode(row.value or "")
         stored.add(ask["id"])
-        if life.asks.get(ask["id"]) != (("answered", canonical(ask["answer"])) if row.has_result else ("open", None)):
+        unanswered = "closed" if row.has_result else "open", None
+        if life.asks.get(ask["id"]) != (("answered", canonical(ask["answer"])) if row.state == "done" else unanswered):
             yield "same-replay", f"a replay would find another outcome of {ask['id']} than the journal gives"
     for id, (state, _) in life.asks.items():
         # Format 1 dropped an answer that came just as the code cancelled its ask.

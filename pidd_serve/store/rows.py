@@ -18,8 +18,12 @@ from pidd_serve.protocol.records import (
 from pidd_serve.protocol.states import FINAL_STATES, OPEN_STATES, TurnState
 from pidd_serve.protocol.wire import WhenBusy
 
-StepKind: TypeAlias = Literal["step", "effect", "sleep", "ask", "message", "history", "steers", "hold_if_cut"]
+StepKind: TypeAlias = Literal[
+    "step", "effect", "sleep", "ask", "receive", "message", "history", "steers", "hold_if_cut"
+]
 StepState: TypeAlias = Literal["started", "done", "failed"]
+# The kinds that wait for word from outside. Their row is `failed` if their time ran out.
+WAITS: Final = ("ask", "receive")
 
 REQUEST_COLUMNS: Final = (
     "seq, request_id, input, digest, when_busy, status, message, state, position, parent, answer, turn, notes"
@@ -99,7 +103,7 @@ class Step(NamedTuple):
     @property
     def is_placeholder(self) -> bool:
         """Nothing came of it that a verb must honour: a step that was cut or is to be retried, or a closed ask."""
-        return self.state == "started" and (self.kind == "step" or (self.kind == "ask" and self.value == "null"))
+        return self.state == "started" and (self.kind == "step" or (self.kind in WAITS and self.value == "null"))
 
     @property
     def is_ordered(self) -> bool:

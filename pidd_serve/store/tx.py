@@ -15,7 +15,7 @@ from pidd_serve.protocol.states import FINAL_STATES, OPEN_STATES, TurnKind, Turn
 from pidd_serve.protocol.wire import Json, WhenBusy
 from pidd_serve.store.counters import Counters
 from pidd_serve.store.reads import Reads
-from pidd_serve.store.rows import REQUEST_COLUMNS, Ask, Request, Step
+from pidd_serve.store.rows import REQUEST_COLUMNS, WAITS, Ask, Request, Step
 from pidd_serve.store.schema import APP, DOOR, MESSAGE
 from pidd_serve.util import logs
 
@@ -68,6 +68,13 @@ class Tx(Reads):
         self.writes += 1
         return self._db.execute(sql, values)
 
+    def change(self, sql: str, *values: object) -> None:
+        """For this package's other modules, which have SQL of their own. So is `value`."""
+        self._write(sql, *values)
+
+    def value(self, sql: str, *values: object) -> Any:
+        return self._one(sql, *values)
+
     def request(self, request_id: str) -> Request | None:
         return self._unwritten.get(request_id) or super().request(request_id)
 
@@ -104,6 +111,9 @@ class Tx(Reads):
 
     def _append_about(self, request: Request, kind: str, fields: str) -> None:
         self._append_data(DOOR, kind, request.seq, f'{{"requestId":{quote(request.request_id)},{fields}}}')
+
+    def append_about_turn(self, request: Request, kind: str, data: Json) -> None:
+        self._append_about(request, quote(kind), encode(data)[1:-1])
 
     def append_about_run(self, kind: str, data: Json) -> None:
         """Append a `door.*` entry that belongs to no request."""
@@ -246,10 +256,12 @@ class Tx(Reads):
         does a step that it cancelled since that effect or ask, as a time-out does.
         """
         steps = self.steps(request)
-        acts = (step for step in steps if step.kind == "effect" or (step.kind, step.state) == ("ask", "done"))
+        acts = (step for step in steps if step.kind == "effect" or (step.kind in WAITS and step.state == "done"))
         last_act = max((step.position for step in acts), default=0)
         failed = [step for step in steps if (step.kind, step.state) == ("step", "failed")]
         forgotten = {step.position for step in failed if step.position > last_act or step.name in named}
+        timed_out = (step for step in steps if step.kind in WAITS and step.state == "failed")
+        forgotten.update(step.position for step in timed_out if step.name in named)
         first = min(forgotten, default=math.inf)
         for step in steps:
             if step.position in forgotten or (step.is_placeholder and step.value != "null"):  # Or its count of retries.
@@ -295,6 +307,10 @@ class Tx(Reads):
                     "UPDATE steps SET value = 'null' WHERE request = ? AND name = ?", ask.request, quote(ask.name)
                 )
                 self._resolve_ask(ask, {"closed": True})
+
+    def time_out_ask(self, ask: Ask) -> None:
+        self._write("UPDATE asks SET state = 'closed' WHERE id = ?", quote(ask.id))
+        self._resolve_ask(ask, {"closed": True, "timedOut": True})
 
     def _resolve_ask(self, ask: Ask, outcome: Json) -> None:
         """The entry repeats `of`, which decides who may see it."""

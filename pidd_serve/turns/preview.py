@@ -97,7 +97,7 @@ class _PreviewPass(Pass):
                 self.scheduler.stir()
                 continue
             self.scheduler.move(verb, Stage.WAITING)
-            if verb.kind not in ("sleep", "ask"):
+            if not verb.timed:
                 self._unstarted = self._unstarted or f"{verb.kind} {verb.name!r}"
 
     def reprieve(self, verb: Verb) -> None:

@@ -16,7 +16,7 @@ from pidd_serve.door.context import InstanceContext
 from pidd_serve.door.driver import busy_error
 from pidd_serve.door.inputs import AbortResult, DoorInput
 from pidd_serve.errors import BadRequestError, ConflictError, FencedError, NotFoundError, QueueFullError
-from pidd_serve.limits import MAX_QUEUED_TURNS
+from pidd_serve.limits import MAX_QUEUED_TURNS, MAX_SIGNALS_SHOWN
 from pidd_serve.protocol.codec import canonical, encode
 from pidd_serve.protocol.states import OPEN_STATES
 from pidd_serve.store.rows import Request
@@ -31,6 +31,7 @@ from pidd_serve.turns.replay.rehearsal import RehearsalPass
 from pidd_serve.turns.resuming import queue_again
 from pidd_serve.turns.steers import joined_steers, read_input, say_once
 from pidd_serve.turns.turn import Turn
+from pidd_serve.turns.verbs import receive
 from pidd_serve.util import logs
 from pidd_serve.util.tasks import caught
 
@@ -158,6 +159,8 @@ class Runner:
         turn, pass_ = self._current, self._pass
         if ask.state == "closed":
             raise ConflictError(f"The ask {id!r} was closed unanswered. GET /status lists the open ones.")
+        if ask.state == "open" and ask.shown.get("expiresAt", math.inf) <= tx.at:
+            raise ConflictError(f"The ask {id!r} has timed out. GET /status lists the open ones.")
         if ask.state == "answered":
             if ask.answer != canonical(answer):
                 raise ConflictError(f"The ask {id!r} already has a different answer, which stands.")
@@ -170,7 +173,20 @@ class Runner:
         tx.save(turn)
         if pass_ is not None and pass_.is_running():
             pass_.take_answer(tx, tx.step(ask.request, ask.name))
-        elif "lane" not in turn.turn or turn.notes.get("step_retry"):  # Or else the retry finds the answer.
+        else:
+            self._wake(tx, turn)
+
+    def signalled(self, tx: Tx, name: str) -> None:
+        turn, pass_ = self._current, self._pass
+        awaited = (turn and turn.turn.get("signals")) or []
+        if pass_ is not None and pass_.is_running():
+            receive.offer(tx, pass_, name)
+        elif turn is not None and (name in awaited or len(awaited) >= MAX_SIGNALS_SHOWN):
+            self._wake(tx, turn)
+
+    def _wake(self, tx: Tx, turn: Request) -> None:
+        """What a turn waits for has come, and no pass is running to take it."""
+        if "lane" not in turn.turn or turn.notes.get("step_retry"):  # Or else the retry finds it.
             if self._can_start():
                 self._begin(tx, turn)
             elif turn.state == "waiting":
@@ -315,7 +331,7 @@ class Runner:
             assert pass_ is not None
             # An answer that came after the pass had closed has made the turn due.
             wake_at = min(filter(None, (ending.wake_at, turn.turn.get("wakeAt"))), default=None)
-            pass_.recorder.record_wait(tx, wake_at, working=False)
+            pass_.recorder.record_wait(tx, wake_at, turn.turn.get("signals"), working=False)
         else:
             interrupted = Interrupted("drain") if isinstance(ending, Rehearsed) else ending
             outcomes.record_interruption(tx, context, turn, interrupted, self._lanes, replay=self._may_replay(turn))

@@ -18,6 +18,7 @@ from pidd_serve.turns.queue import Queue
 from pidd_serve.turns.replay.passes import Pass
 from pidd_serve.turns.verbs.calls import EffectCall, StepCall
 from pidd_serve.turns.verbs.conversation import AppendMessage, History, HoldIfCut, Steers
+from pidd_serve.turns.verbs.receive import Receive
 from pidd_serve.turns.verbs.waits import Ask, Sleep
 
 
@@ -90,13 +91,27 @@ class Turn:
         await self._pass.perform(Sleep(self._pass, name, seconds))
 
     async def ask(
-        self, name: str, question: Any, *, choices: Sequence[Any] | None = None, of: Literal["user"] | None = None
+        self,
+        name: str,
+        question: Any,
+        *,
+        choices: Sequence[Any] | None = None,
+        of: Literal["user"] | None = None,
+        timeout: float | None = None,
     ) -> Any:
         """Wait for `POST /answer`. The run may park meanwhile. With `choices`, any other answer is refused.
 
         With `of="user"`, a `chat` token may see and answer it. Any other ask needs the scope `approve`.
+        After `timeout` seconds the ask closes, and this raises `TimeoutError`, on every pass.
         """
-        return await self._pass.perform(Ask(self._pass, name, question, choices, of))
+        return await self._pass.perform(Ask(self._pass, name, question, choices, of, timeout))
+
+    async def receive(self, name: str, signal: str, *, timeout: float | None = None) -> Any:
+        """Take the oldest signal of the name `signal`, and return its data. The run may park until there is one.
+
+        After `timeout` seconds this raises `TimeoutError`, on every pass.
+        """
+        return await self._pass.perform(Receive(self._pass, name, signal, timeout))
 
     async def append_message(self, name: str, message: Json) -> int:
         """Append a message once over all passes, and return its entry's id. An assistant's ends the partial answer."""

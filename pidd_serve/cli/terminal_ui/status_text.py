@@ -14,6 +14,8 @@ def status_for(event: Json) -> str | None:
         return "queued" if turn["state"] == "queued" else "working"
     if turn.get("state") != "waiting":
         return None
+    if "signals" in turn and "lane" not in turn:
+        return "waiting for a signal"
     if "wakeAt" not in turn:
         return "waiting for an answer"
     when = clock.format_span(max(round((turn["wakeAt"] - clock.now_ms()) / 1000), 0))

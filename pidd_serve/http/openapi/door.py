@@ -59,6 +59,13 @@ OPERATIONS: Final = {
         wire.RESUME.schema(),
         refusals={**_NEVER_ADMITTED, 409: "CONFLICT: the turn is neither held nor failed.", 429: "QUEUE_FULL."},
     ),
+    "/signal": Operation(
+        "signal",
+        "Store a signal, once for each id, for a turn to receive. It may come before any turn waits for it.",
+        as_json(ref("Signalled")),
+        wire.SIGNAL.schema(),
+        refusals={422: "MISMATCH: the id was used with another name or other data.", 429: "QUEUE_FULL."},
+    ),
     "/status": Operation("status", "The run's present state.", as_json(ref("Status"))),
     "/request": Operation(
         "request",

@@ -43,6 +43,7 @@ REPLIES: Final[dict[str, Json]] = {
         message=STRING,
         lane=_enum("server_restart", "transient_failure"),
         wakeAt=_EPOCH_MS,
+        signals=_array(STRING),
         serverRestarts=_INTEGER,
         serverRestartWindowStartedAt=_EPOCH_MS,
         failureRetries=_INTEGER,
@@ -56,7 +57,9 @@ REPLIES: Final[dict[str, Json]] = {
         error=STRING,
         message=STRING,
     ),
-    "Ask": _object({"id": STRING, "requestId": STRING, "question": {}}, choices=_array({}), of=_enum("user")),
+    "Ask": _object(
+        {"id": STRING, "requestId": STRING, "question": {}}, choices=_array({}), of=_enum("user"), expiresAt=_EPOCH_MS
+    ),
     "Status": _object(
         {
             **_INSTANCE,
@@ -75,6 +78,7 @@ REPLIES: Final[dict[str, Json]] = {
     "Entry": _object({"id": _INTEGER, "kind": STRING, "at": _EPOCH_MS}, data={}, model=_array(ref("Message"))),
     "Entries": _object({"entries": _array(ref("Entry"))}),
     "Aborted": _object({"result": _enum("aborted", "idle")}),
+    "Signalled": _object({**_INSTANCE, "id": STRING, "name": STRING}),
     "Answered": _object({**_INSTANCE, "id": STRING, "answer": {}}),
 }
 

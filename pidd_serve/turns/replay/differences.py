@@ -35,7 +35,7 @@ def of_verb(verb: Verb, stored: Step) -> Ended | None:
 def of_new_verb(verb: Verb, unmet: Collection[Step]) -> Ended:
     """A new effect or ask would start, though stored ones have not been reached."""
     if verb.kind != "effect":
-        return of_unmet(f"The new ask {verb.name!r} would open", unmet)
+        return of_unmet(f"The new {verb.kind} {verb.name!r} would open", unmet)
     renamed = any(step.kind == "effect" for step in unmet)
     then = f"start {verb.name!r}. If that is a stored effect under a new name, it would then take place twice"
     ending = of_unmet(f"The new effect {verb.name!r} would start", unmet, then)

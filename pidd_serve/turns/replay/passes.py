@@ -216,7 +216,7 @@ class Pass:
             self.resting.settled(self.turn, lambda: self.commit(lambda tx: None))
 
     def take_answer(self, tx: Tx, step: Step) -> None:
-        """An ask's answer is being stored. Its verb may be waiting, or a replay may not have reached it yet."""
+        """The result of a wait is being stored. Its verb may be waiting, or a replay may not have reached it yet."""
 
         def deliver() -> None:
             self.past.note(step)
@@ -246,7 +246,9 @@ class Pass:
                     # If a time-out did this, it began within this pass, so it is no longer than the pass has lasted.
                     verb.cancelled = self.scheduler.handed, round(time.monotonic() - self._began, 3)
                 marker = Step(verb.name, "step", "started", verb.scope.name)
-                closes_ask = verb.kind == "ask" and verb.stage is Stage.WAITING
+                closes_ask = verb.kind == "ask" and (
+                    verb.stage is Stage.WAITING or (verb.stage is Stage.NEW and not verb.irreversible)
+                )
                 self.recorder.note(marker._replace(cancelled=verb.cancelled), closes_ask=closes_ask)
                 if closes_ask:
                     self.past.note(marker)

@@ -40,7 +40,8 @@ class Past:
             self.unmet[step.name] = step
 
     def is_binding(self, step: Step) -> bool:
-        return step.kind in ("effect", "ask") and not step.is_placeholder and step.name not in self._accepted
+        acts = step.kind in ("effect", "ask") or (step.kind, step.state) == ("receive", "done")
+        return acts and not step.is_placeholder and step.name not in self._accepted
 
     def has_unmet_after(self, step: Step) -> bool:
         return any(later.position > step.position for later in self.unmet.values())

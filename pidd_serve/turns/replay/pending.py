@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pidd_serve.limits import MAX_SIGNALS_SHOWN
 from pidd_serve.turns.replay.verb import Stage, Verb
 
 
@@ -46,6 +47,10 @@ class Pending:
             return bool(self.active)
         awaiting = {verb.scope.name for verb in self.by_name.values()}
         return any(verb.name not in awaiting for verb in self.active)
+
+    def signals(self) -> list[str] | None:
+        """The names of the first few that are waited for."""
+        return [*dict.fromkeys(verb.signal for verb in self.waiting if verb.signal)][:MAX_SIGNALS_SHOWN] or None
 
     def wake_at(self) -> int | None:
         return min((verb.deadline for verb in self.waiting if verb.deadline is not None), default=None)

@@ -71,21 +71,21 @@ class Recorder:
         context = self._context
         context.store.post(lambda tx: None if self.ended else answers.keep(tx, context.partial, self._turn, heard))
 
-    def shows(self, wake_at: int | None, working: bool) -> bool:
+    def shows(self, wake_at: int | None, signals: list[str] | None, working: bool) -> bool:
         """Whether the store has this wait already."""
         turn = self._turn
-        stored = turn.state, turn.turn.get("wakeAt"), turn.notes.get("working", False)
-        return stored == ("waiting", wake_at, working)
+        stored = turn.state, turn.turn.get("wakeAt"), turn.turn.get("signals"), turn.notes.get("working", False)
+        return stored == ("waiting", wake_at, signals, working)
 
-    def record_wait(self, tx: Tx, wake_at: int | None, working: bool) -> None:
+    def record_wait(self, tx: Tx, wake_at: int | None, signals: list[str] | None, working: bool) -> None:
         """`working`: some code runs that a crash would cut, though clients see the turn as waiting."""
         turn = self._turn
-        if turn.state != "waiting" or turn.turn.get("wakeAt") != wake_at:
+        if (turn.state, turn.turn.get("wakeAt"), turn.turn.get("signals")) != ("waiting", wake_at, signals):
             self._context.partial.save(tx)
             if wake_at is None:
-                tx.move_turn(turn, "waiting")
+                tx.move_turn(turn, "waiting", signals=signals)
             else:
-                tx.move_turn(turn, "waiting", wakeAt=wake_at)
+                tx.move_turn(turn, "waiting", wakeAt=wake_at, signals=signals)
         if turn.notes.get("working", False) != working:
             turn.notes["working"] = working
             tx.save(turn)

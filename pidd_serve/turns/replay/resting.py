@@ -51,7 +51,8 @@ class Resting:
         given_up = limit_s and time.monotonic() - self._verb_at >= limit_s
         self.busy = not given_up and scheduler.branches.busy(scheduler.pending.tasks())
         self._output.reach_new_work()
-        if self._recorder.has_asks_to_close or not self._recorder.shows(scheduler.pending.wake_at(), self._working()):
+        shown = self._recorder.shows(scheduler.pending.wake_at(), scheduler.pending.signals(), self._working())
+        if self._recorder.has_asks_to_close or not shown:
             self._output.keep(scheduler.handed)
             commit()
         elif not self._working():
@@ -59,7 +60,8 @@ class Resting:
 
     def review(self, tx: Tx, turn: Request) -> None:
         if self._scheduler.only_waits:
-            self._recorder.record_wait(tx, self._scheduler.pending.wake_at(), self._working())
+            pending = self._scheduler.pending
+            self._recorder.record_wait(tx, pending.wake_at(), pending.signals(), self._working())
             self._context.worked_at = time.monotonic()
         elif turn.state != "running":
             tx.move_turn(turn, "running")

@@ -122,8 +122,7 @@ class Scheduler:
             self._timer.cancel()
         following = self.line.next()
         if isinstance(following, str):
-            # Sleeps wait, so that those which are overdue end in the order of their deadlines.
-            self._start(lambda verb: not verb.irreversible and verb.kind != "sleep")
+            self._start(lambda verb: not verb.irreversible and not verb.timed)
             following = self._catch_up(following)
         if isinstance(following, Verb):
             return self._hand_out(following)

@@ -25,6 +25,8 @@ class Verb:
     kind: ClassVar[StepKind]
     # A verb that only reads is answered ahead of all results, so it needs no place in their order.
     ordered: ClassVar[bool] = True
+    # It only waits, perhaps until a deadline. It starts once a replay has caught up, so overdue ones end in order.
+    timed: ClassVar[bool] = False
 
     scope: Scope
     task: asyncio.Task[Any] | None
@@ -34,6 +36,7 @@ class Verb:
     inner: Scope | None = None  # That of its function, once that has started.
     step: Step | None = None  # Its row, as last stored.
     deadline: int | None = None  # While it waits.
+    signal: str | None = None  # The name of the one that it waits for.
     found_at: int | None = None  # If its result was stored before it was called: the newest that the code had then.
     dropped = False  # Its caller has cancelled it.
     cancelled: tuple[int, float] | None = None  # The same, as it is stored.

@@ -206,6 +206,7 @@ class StepCall(_Call):
                 tx.move_turn(turn, "running")
             fields = spend(turn, interruption, decision)
             fields["wakeAt"] = pass_.scheduler.pending.wake_at() or fields["wakeAt"]
+            fields["signals"] = pass_.scheduler.pending.signals()
             tx.move_turn(turn, "waiting", **fields)
 
         self._wait()
