@@ -66,6 +66,9 @@ PING_INTERVAL_S: Final = 15.0
 DEFAULT_PAGE_ENTRIES: Final = 200
 # Held turns pile up until a person sees to them, and a status must stay quick. It lists the newest.
 MAX_HELD_SHOWN: Final = 100
+# What an abort keeps of the output of running tool calls. It is held in memory until they end.
+MAX_CUT_CALLS: Final = 64
+MAX_CUT_OUTPUT_CHARS: Final = 50_000
 
 PARTIAL_ANSWER_SAVE_INTERVAL_S: Final = 1.0
 PARTIAL_ANSWER_UNSAVED_CHARS: Final = 1 * MIB

@@ -41,13 +41,23 @@ class HostClient(Client):
         """A run's item of the list. Unlike its `status()`, this wakes nothing."""
         return await self._transport.call(_route(name))
 
-    async def runs(self, *, state: str | None = None, after: str | None = None, limit: int | None = None) -> Json:
-        """One page, `{runs, next}`."""
-        return await self._transport.call("/runs", query={"state": state, "after": after, "limit": limit})
+    async def runs(
+        self, *, state: str | None = None, q: str | None = None, after: str | None = None, limit: int | None = None
+    ) -> Json:
+        """One page, `{runs, next}`. `q` is text that the names must hold."""
+        return await self._transport.call("/runs", query={"state": state, "q": q, "after": after, "limit": limit})
 
     async def asks(self, *, after: str | None = None, limit: int | None = None) -> Json:
         """One page, `{asks, next}`."""
         return await self._transport.call("/asks", query={"after": after, "limit": limit})
+
+    async def held(self, *, after: str | None = None, limit: int | None = None) -> Json:
+        """One page, `{held, next}`."""
+        return await self._transport.call("/held", query={"after": after, "limit": limit})
+
+    async def counts(self) -> Json:
+        """`{runs, asks, held}`, where `runs` has a count for each state."""
+        return await self._transport.call("/counts")
 
     def iter_runs(self, *, state: str | None = None, page_size: int | None = None) -> AsyncGenerator[Json]:
         """Every run, by name. Pages are fetched as the loop reaches them."""
@@ -56,6 +66,10 @@ class HostClient(Client):
     def iter_asks(self, *, page_size: int | None = None) -> AsyncGenerator[Json]:
         """Every open ask, each with its `run`."""
         return self._items("asks", {"limit": page_size})
+
+    def iter_held(self, *, page_size: int | None = None) -> AsyncGenerator[Json]:
+        """The held turns, each with its `run`."""
+        return self._items("held", {"limit": page_size})
 
     async def deploy(self, *, force: bool = False) -> Json:
         """Load the app as it is on the host's disk. Raises `DeployFailedError` if the old code goes on serving."""

@@ -35,7 +35,16 @@ _LONGEST_PAUSE_S: Final = 1.0
 _REACHED_AFTER_S: Final = 1.0
 # A request with no token is refused while the run is still opening. Its new generation shows within this time.
 _OPEN_WAIT_S: Final = 3.0
-_REPLY_KEYS: Final = {"run", "entries", "result", "runs", "asks", "live", "openapi"}  # Each of our replies has one,
+_REPLY_KEYS: Final = {
+    "run",
+    "entries",
+    "result",
+    "runs",
+    "asks",
+    "held",
+    "live",
+    "openapi",
+}  # Each of our replies has one,
 _HEALTHY: Final = {"status": "ok"}  # or is this.
 _GATEWAY_STATUSES: Final = (502, 503, 504)
 _ERRORS: Final = {

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 from collections.abc import Callable
 from typing import Final
 
+from pidd_serve.door.tool_output import ToolOutput
 from pidd_serve.errors import BadValueError
 from pidd_serve.limits import MAX_CONTENT_INDEX, PARTIAL_ANSWER_SAVE_INTERVAL_S, PARTIAL_ANSWER_UNSAVED_CHARS
 from pidd_serve.protocol.codec import encode_value
@@ -21,6 +23,7 @@ class Provisional:
     def __init__(self, state: OpenRun) -> None:
         self._partial, self._store, self._loop = state.partial, state.store, state.loop
         self._save_timer: asyncio.TimerHandle | None = None
+        self.tool_output = ToolOutput()
 
     def add_delta(self, tx: Tx, type_: str, text: str, index: int | None = None) -> None:
         """Publish a piece of the partial answer, and see that it is saved before long."""
@@ -41,8 +44,7 @@ class Provisional:
             streamed = not isinstance(message, dict) or message.get("role", "assistant") == "assistant"
             return self._partial.start if streamed else lambda tx: None
         if type_ in _TOOL_EVENTS:
-            encoded = encode_value(event, f"The {type_} event")
-            return lambda tx: tx.events.append(encoded)
+            return functools.partial(self._publish_tool_event, dict(event), encode_value(event, f"The {type_} event"))
         if type_ != "message_update":
             raise BadValueError(
                 f"Cannot emit {type_!r}. An event is a dict whose type is message_start, message_update, "
@@ -61,6 +63,10 @@ class Provisional:
                 self.add_delta(tx, *delta)
 
         return publish
+
+    def _publish_tool_event(self, event: Json, encoded: str, tx: Tx) -> None:
+        tx.events.append(encoded)
+        self.tool_output.take(tx, event)
 
     def _save(self) -> None:
         self._save_timer = None

@@ -23,8 +23,9 @@ from pidd_serve.store.schema import log_of
 from pidd_serve.util import logs, system
 
 Standing: TypeAlias = Literal["known", "deleted"]
+Inbox: TypeAlias = Literal["asks", "held"]  # The tables of what waits for a person.
 
-_FORMAT: Final = 1  # An index of another format is rebuilt.
+_FORMAT: Final = 2  # An index of another format is rebuilt.
 _TABLES: Final = f"""
 CREATE TABLE host (
     names_read INTEGER NOT NULL,  -- how many bytes of the log of names the rows reflect
@@ -49,6 +50,7 @@ CREATE INDEX by_state ON runs (state, name) WHERE standing = 'known';
 CREATE INDEX deadlines ON runs (wake_at) WHERE wake_at IS NOT NULL AND NOT marked;
 CREATE INDEX marks ON runs (name) WHERE marked;
 CREATE TABLE asks (run TEXT NOT NULL, id TEXT NOT NULL, json TEXT NOT NULL, UNIQUE (run, id));
+CREATE TABLE held (run TEXT NOT NULL, id TEXT NOT NULL, json TEXT NOT NULL, UNIQUE (run, id));
 PRAGMA user_version = {_FORMAT};
 """
 _ROWS: Final = "SELECT name, stamp, state, problem, updated_at, wake_at, queued, held, asks, bytes FROM runs"
@@ -117,6 +119,7 @@ class Index:
         with self._transaction() as db:
             db.executemany("REPLACE INTO runs (name, standing, marked) VALUES (?, 'deleted', 0)", gone)
             db.executemany("DELETE FROM asks WHERE run = ?", gone)
+            db.executemany("DELETE FROM held WHERE run = ?", gone)
             db.executemany(
                 "INSERT INTO runs (name, standing, marked) VALUES (?, 'known', 1)"
                 " ON CONFLICT (name) DO UPDATE SET standing = 'known', marked = 1",
@@ -147,11 +150,12 @@ class Index:
                     "UPDATE runs SET stamp = ?1, state = ?2, problem = ?3, updated_at = coalesce(?4, updated_at),"
                     " wake_at = coalesce(?5, CASE WHEN ?4 IS NULL THEN wake_at END), queued = ?6, held = ?7,"
                     " bytes = ?8, asks = ?9 WHERE name = ?10 AND standing = 'known'",
-                    (*found[:-1], len(found.asks), name),
+                    (*found[:8], len(found.asks), name),
                 )
-                db.execute("DELETE FROM asks WHERE run = ?", (name,))
-                if changed.rowcount:
-                    db.executemany("INSERT INTO asks VALUES (?, ?, ?)", [(name, *ask) for ask in found.asks])
+                for inbox, items in (("asks", found.asks), ("held", found.held_turns)):
+                    db.execute(f"DELETE FROM {inbox} WHERE run = ?", (name,))
+                    if changed.rowcount:
+                        db.executemany(f"INSERT INTO {inbox} VALUES (?, ?, ?)", [(name, *item) for item in items])
             db.executemany("UPDATE runs SET marked = 0 WHERE name = ?", [(name,) for name in unmark])
 
     def save_sizes(self, sizes: Iterable[tuple[int, str, str]]) -> None:
@@ -163,10 +167,12 @@ class Index:
         row = self._db.execute(f"{_ROWS} WHERE name = ? AND standing = 'known'", (name,)).fetchone()
         return row and Row(*row)
 
-    def rows(self, state: str | None, after: str, limit: int) -> list[Row]:
+    def rows(self, state: str | None, after: str, limit: int, part: str = "") -> list[Row]:
+        """`part` is text that the names must hold, in either case."""
         of_state = "AND state = ?3" if state else "AND ?3 IS NULL"
-        query = f"{_ROWS} WHERE standing = 'known' AND name > ?1 {of_state} ORDER BY name LIMIT ?2"
-        return [Row(*row) for row in self._db.execute(query, (after, limit, state))]
+        query = f"{_ROWS} WHERE standing = 'known' AND name > ?1 {of_state} AND instr(lower(name), ?4)"
+        rows = self._db.execute(f"{query} ORDER BY name LIMIT ?2", (after, limit, state, part.lower()))
+        return [Row(*row) for row in rows]
 
     def stamps(self) -> dict[str, str]:
         return dict(self._db.execute("SELECT name, stamp FROM runs WHERE standing = 'known'"))
@@ -180,9 +186,9 @@ class Index:
         """
         return [name for (name,) in self._db.execute(query, (limit,))]
 
-    def asks(self, after: tuple[str, str]) -> sqlite3.Cursor:
-        """Each ask's run, id and JSON, in that order."""
-        return self._db.execute("SELECT run, id, json FROM asks WHERE (run, id) > (?, ?) ORDER BY run, id", after)
+    def inbox(self, inbox: Inbox, after: tuple[str, str]) -> sqlite3.Cursor:
+        """Each item's run, id and JSON, in that order."""
+        return self._db.execute(f"SELECT run, id, json FROM {inbox} WHERE (run, id) > (?, ?) ORDER BY run, id", after)
 
     def counts(self) -> dict[str, int]:
         return dict(self._db.execute("SELECT state, count(*) FROM runs WHERE standing = 'known' GROUP BY state"))

@@ -1,4 +1,4 @@
-"""The lists of runs and of open asks. They come from the index, once it has caught up with the live runs."""
+"""The lists of runs, open asks and held turns. They come from the index, once it has caught up with the live runs."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ from typing import Final
 
 from pidd_serve.errors import OpeningError
 from pidd_serve.host.fleet import Fleet
-from pidd_serve.host.index import Row
+from pidd_serve.host.index import Inbox, Row
 from pidd_serve.host.survey import store_stamp
 from pidd_serve.limits import MIB, OPENING_WAIT_S
 from pidd_serve.protocol.codec import decode
 from pidd_serve.protocol.wire import Json
-from pidd_serve.run.summary import size_bytes
+from pidd_serve.run.summary import RUN_STATES, size_bytes
 from pidd_serve.util.tasks import finish_within
 
-# A question can be long, so a page of asks may end before its limit.
-_ASKS_PAGE_BYTES: Final = 4 * MIB
+# A question can be long, so a page may end before its limit.
+_INBOX_PAGE_BYTES: Final = 4 * MIB
 
 
 class Listing:
@@ -41,11 +41,11 @@ class Listing:
                     launch.changed |= not saved
             await self._catalog.until_read()
 
-    async def runs(self, state: str | None, after: str, limit: int) -> Json:
+    async def runs(self, state: str | None, after: str, limit: int, part: str = "") -> Json:
         await self.catch_up()
         if state == "broken":
             await self._catalog.compare_directory()
-        rows = self._index.rows(state, after, limit + 1)
+        rows = self._index.rows(state, after, limit + 1, part)
         shown = await self._show(rows[:limit])
         return {
             "runs": [run for run in shown if state in (None, run["state"])],
@@ -63,18 +63,29 @@ class Listing:
             return shown
         raise self._catalog.unknown_error(name)
 
+    async def counts(self) -> Json:
+        await self.catch_up()
+        asks, held = self._index.totals()
+        return {"runs": dict.fromkeys(RUN_STATES, 0) | self._index.counts(), "asks": asks, "held": held}
+
     async def asks(self, after: str, limit: int) -> Json:
+        return await self._inbox("asks", after, limit)
+
+    async def held(self, after: str, limit: int) -> Json:
+        return await self._inbox("held", after, limit)
+
+    async def _inbox(self, inbox: Inbox, after: str, limit: int) -> Json:
         await self.catch_up()
         run, _, id = after.partition("/")
-        asks: list[Json] = []
-        room = _ASKS_PAGE_BYTES
-        with contextlib.closing(self._index.asks((run, id))) as rows:
+        items: list[Json] = []
+        room = _INBOX_PAGE_BYTES
+        with contextlib.closing(self._index.inbox(inbox, (run, id))) as rows:
             for run, id, text in rows:
-                if len(asks) == limit or room <= 0:
-                    return {"asks": asks, "next": after}
-                asks.append({"run": run, **decode(text)})
+                if len(items) == limit or room <= 0:
+                    return {inbox: items, "next": after}
+                items.append({"run": run, **decode(text)})
                 after, room = f"{run}/{id}", room - len(text)
-        return {"asks": asks, "next": None}
+        return {inbox: items, "next": None}
 
     async def _show(self, rows: list[Row]) -> list[Json]:
         """Only the runs on a page are checked against their directories, and measured."""

@@ -9,12 +9,15 @@ from typing import Final, NamedTuple
 
 from pidd_serve.errors import PiddError
 from pidd_serve.protocol.codec import encode
+from pidd_serve.protocol.records import NamedTurn
+from pidd_serve.protocol.wire import Json, text_of
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.record import read_store, wake_at
 from pidd_serve.run.summary import RunState, file_sizes, summary
 from pidd_serve.store.reads import Reads
 
 _FEW_FILES: Final = 64
+_INPUT_CHARS: Final = 200
 
 
 class Survey(NamedTuple):
@@ -27,6 +30,7 @@ class Survey(NamedTuple):
     held: int = 0
     bytes: int | None = None  # None if it would take long to measure, or is about to change.
     asks: tuple[tuple[str, str], ...] = ()  # Each open ask's id, and its JSON.
+    held_turns: tuple[tuple[str, str], ...] = ()  # The same for the newest of these.
 
 
 def survey(layout: Layout, *, attended: bool) -> Survey:
@@ -46,12 +50,21 @@ def survey(layout: Layout, *, attended: bool) -> Survey:
             reads.held_count(),
             None if attended or len(sizes) > _FEW_FILES else sum(sizes),
             tuple((ask["id"], encode(ask)) for ask in found["asks"]),
+            tuple((turn["requestId"], encode(_with_context(reads, turn))) for turn in found["held"]),
         )
 
     try:
         return read_store(layout, look) or Survey(stamp, problem=gone_message(layout))
     except PiddError as error:
         return Survey(stamp, problem=error.message)
+
+
+def _with_context(reads: Reads, turn: NamedTurn) -> Json:
+    """A held turn, with enough for a person to decide about it away from its run."""
+    request = reads.request(turn["requestId"])
+    assert request is not None, "the turn was read in this same transaction"
+    said = text_of(reads.entry(request.input)["data"]["content"])
+    return {**turn, "entry": reads.newest_id_of(request), "input": said[:_INPUT_CHARS]}
 
 
 def store_stamp(dir: object) -> str:

@@ -109,6 +109,9 @@ class Reads:
         rows = self._rows("SELECT json FROM entries WHERE request = ? ORDER BY id", request.seq)
         return [_decode_entry(text) for (text,) in rows]
 
+    def newest_id_of(self, request: Request) -> int:
+        return int(self._one("SELECT max(id) FROM entries WHERE request = ?", request.seq))
+
     def has_open_park(self, kinds: Sequence[str]) -> bool:
         query = """
             WITH named AS (SELECT value FROM json_each(?))

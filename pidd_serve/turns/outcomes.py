@@ -29,6 +29,8 @@ def record_return(tx: Tx, context: InstanceContext, turn: Request, returned: Ret
 
 def record_end(tx: Tx, context: InstanceContext, turn: Request, ended: Ended) -> None:
     answers.cut(tx, context.partial, turn, ended.stop_reason)
+    if ended.state == "aborted":  # After any other end the turn may be resumed, and its calls get results then.
+        context.provisional.tool_output.cut(tx)
     turn.notes["failed_steps"] = list(ended.failed_steps)
     if ended.difference:
         turn.notes["difference"] = ended.difference

@@ -337,6 +337,7 @@ class Runner:
             outcomes.record_interruption(tx, context, turn, interrupted, self._lanes, replay=self._may_replay(turn))
         if turn.state not in OPEN_STATES:
             self._current = context.partial.author = None
+            context.provisional.tool_output.forget()
             self._silence_alarm()
             context.feed.end_run(tx, turn.state or "done")
 

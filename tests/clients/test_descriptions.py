@@ -133,6 +133,8 @@ def test_the_hosts_description_has_every_route_and_agrees_with_real_requests_and
     for route in ("/runs", "/runs?limit=1", "/runs/ada", "/runs/ada/status", "/asks", "/health", "/metrics", "/"):
         check("get", route, 200)
     check("get", "/openapi.json", 200)
+    for route in ("/held", "/counts", "/runs?q=a"):
+        check("get", route, 200)
     check("get", "/runs?state=lost", 400)
     check("get", "/runs/nobody/status", 404)
     check("delete", "/runs/copy", 200)

@@ -76,13 +76,26 @@ def test_an_abort_kills_the_command_and_the_next_turn_is_valid(serve, provider, 
     assert [each["phase"] for each in runs.data("door.effect")] == ["started", "interrupted"]
 
 
+def test_an_abort_leaves_the_output_so_far_in_the_journal(serve, provider, runs):
+    door = serve(tools=["bash"], approve="never")
+    events = door.events(tail=0)
+    door.submit("r", bash("printf 'half %s' way; sleep 600"))
+    events.until("tool_execution_update", delta="half way")
+    door.post("/abort")
+    result = runs.messages()[-1]
+    assert (result["outcome"], result["isError"], result["toolName"]) == ("stopped", True, "bash")
+    assert result["content"][0]["text"].startswith("half way\n[The call was stopped")
+    assert door.say("next") == "got: next"
+    assert any("half way" in words for _, words in provider.requests[-1].dialogue())
+
+
 def test_a_command_cut_by_a_deploy_is_reported_and_not_run_again_even_if_its_tool_is_gone(serve, runs):
     script = bash("echo ran >>runs; echo $$ >pid; sleep 600")
     serve(tools=["bash"], approve="never").submit("r", script)
     pid = pid_in(runs.dir / "work/pid")
     door = serve(tools=["files"])
     assert "outcome is unknown" in door.turn("r", script)["answer"]["text"]
-    assert runs.messages()[2]["isError"] and not is_alive(pid)
+    assert runs.messages()[2]["outcome"] == "interrupted" and not is_alive(pid)
     assert (runs.dir / "work/runs").read_text() == "ran\n"
 
 
@@ -101,4 +114,5 @@ def test_each_command_waits_for_its_own_approval_across_a_restart(serve, provide
     door.until_state("r", "done")
     assert [path.name for path in (runs.dir / "work").iterdir()] == ["allowed"]
     assert [each["model"][0]["isError"] for each in runs.entries("pi.tool-result")] == [True, False]
+    assert [each["model"][0].get("outcome") for each in runs.entries("pi.tool-result")] == ["denied", None]
     assert len(provider.requests) == 2

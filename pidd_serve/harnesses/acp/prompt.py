@@ -105,6 +105,8 @@ class AgentPrompt:
             try:
                 allowed = await self._turn.ask(name, question, choices=[True, False])
                 self._refused = self._refused or not allowed
+                if not allowed:
+                    self._transcript.deny(permission.request.tool_call.tool_call_id)
                 _choose(permission, allowed)
             except Exception:
                 resolve(permission.choice, None)

@@ -53,6 +53,7 @@ class Transcript:
         self._message_id: str | None = None
         self._calls: dict[str, _AgentCall] = {}
         self._finished: set[str] = set()
+        self._outcomes: dict[str, str] = {}  # Why an open call will have no result of its own.
 
     async def take(self, update: Json) -> None:
         """Plans, modes, lists of commands and the like have no counterpart here, and are left out."""
@@ -99,12 +100,16 @@ class Transcript:
             if not call.may_grow:
                 await self._start(call)
 
+    def deny(self, id: str) -> None:
+        self._outcomes[id] = "denied"
+
     async def finish(self) -> None:
         """Let out the text that was held back, and give every open call a result."""
         self._end_block()
         for id, call in list(self._calls.items()):
             so_far = _masked_so_far(self._secrets, call.output) or _texts(call.terminal.so_far())
             call.output = [*so_far, _text(_UNFINISHED)]
+            self._outcomes.setdefault(id, "interrupted")
             await self._end_call(id, failed=True)
 
     async def end_cut_calls(self) -> None:
@@ -204,9 +209,9 @@ class Transcript:
         if hint := self._sandbox_hint(text_of(content)):
             content.append(_text(f"\n[{hint}]"))
         self._emit("end", call, result={"content": content}, isError=failed)
-        await self._append(
-            {"role": "toolResult", "toolCallId": call.id, "toolName": call.name, "content": content, "isError": failed}
-        )
+        result = {"role": "toolResult", "toolCallId": id, "toolName": call.name, "content": content, "isError": failed}
+        outcome = self._outcomes.pop(id, None)
+        await self._append(result | {"outcome": outcome} if failed and outcome else result)
 
     def _emit(self, phase: str, call: _AgentCall, **fields: object) -> None:
         self._turn.emit({"type": f"tool_execution_{phase}", "toolCallId": call.id, "toolName": call.name, **fields})

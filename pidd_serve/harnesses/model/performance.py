@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from pidd_serve.errors import EffectInterrupted, TransientError, TurnFailed
 from pidd_serve.harnesses.model.repair import OUTCOME_UNKNOWN
-from pidd_serve.harnesses.model.tools import Run, ToolCall, ToolError, result
+from pidd_serve.harnesses.model.tools import Outcome, Run, ToolCall, ToolError, result
 from pidd_serve.protocol.wire import Json
 from pidd_serve.util import logs
 
@@ -59,7 +59,8 @@ class Performance:
     def _failed(self, error: BaseException) -> None:
         if self._repeatable and _find(error, _FOR_THE_TURN):
             raise error
-        self._outcome, self._error = result(self._call, failure_text(error), is_error=True), error
+        outcome: Outcome | None = "interrupted" if _find(error, (EffectInterrupted,)) else None
+        self._outcome, self._error = result(self._call, failure_text(error), is_error=True, outcome=outcome), error
 
     def _logged(self) -> Json:
         if self._error is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 from collections.abc import Callable
+from typing import Final
 
 from pidd_serve.errors import EffectInterrupted, StepFailed, TurnFailed
 from pidd_serve.harnesses.model.performance import Performance, failure_text, log_failure
@@ -13,6 +14,8 @@ from pidd_serve.harnesses.model.toolbox import Toolbox
 from pidd_serve.harnesses.model.tools import ToolCall, ToolError, ToolSpec, result
 from pidd_serve.protocol.wire import Content, Json, as_text
 from pidd_serve.turns.turn import Turn
+
+_DENIED: Final = "The user did not allow this call, and it was not run."
 
 
 class ToolUse:
@@ -43,10 +46,11 @@ class ToolUse:
         """Returns the id of the result's entry."""
         t, call, fault = self._t, self._call(block, f"tool-{block['name']}-{key}"), plan.get("fault")
         question = {"tool": call.name, "toolCallId": call.id, "arguments": call.arguments}
-        if plan.get("approval") and not await t.ask(f"approve-{key}", question, choices=[True, False]):
-            fault = "The user did not allow this call, and it was not run."
+        denied = plan.get("approval") and not await t.ask(f"approve-{key}", question, choices=[True, False])
         call.emit("start", args=call.arguments)
-        if fault:
+        if denied:
+            outcome = result(call, _DENIED, is_error=True, outcome="denied")
+        elif fault:
             outcome = result(call, fault, is_error=True)
         elif plan["verb"] == "ask":
             outcome = result(call, as_text(await t.ask(f"ask-{key}", plan["question"], of="user")))
@@ -73,7 +77,7 @@ class ToolUse:
         try:
             outcome: Json = await durably(call.scope, Performance(run, call, repeatable=verb == "step").function)
         except EffectInterrupted:
-            return result(call, OUTCOME_UNKNOWN, is_error=True)
+            return result(call, OUTCOME_UNKNOWN, is_error=True, outcome="interrupted")
         except StepFailed as failure:
             return result(call, f"The tool ran, but its result was lost. {failure.message}", is_error=True)
         return outcome

@@ -12,6 +12,8 @@ from pidd_serve.protocol.wire import Content, Json, blocks_of
 from pidd_serve.turns.turn import Turn
 
 _TYPES: Final = {"string": str, "integer": int}
+# Why a call has no result of its own.
+Outcome: TypeAlias = Literal["denied", "interrupted"]
 
 
 class ToolCall(NamedTuple):
@@ -93,7 +95,7 @@ ASK_USER: Final = built_in(
 )
 
 
-def result(call: ToolCall, content: Content, *, is_error: bool = False) -> Json:
+def result(call: ToolCall, content: Content, *, is_error: bool = False, outcome: Outcome | None = None) -> Json:
     """Masked before it is shortened, or the cut could leave most of a key."""
     kept, room = [], MAX_RESULT_CHARS
     for block in blocks_of(content):
@@ -101,4 +103,4 @@ def result(call: ToolCall, content: Content, *, is_error: bool = False) -> Json:
             block = {"type": "text", "text": clip(call.secrets.mask(block["text"]), room)}
             room = max(room - len(block["text"]), 0)
         kept.append(block)
-    return {"content": kept, "isError": is_error}
+    return {"content": kept, "isError": is_error} | ({"outcome": outcome} if outcome else {})

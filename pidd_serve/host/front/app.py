@@ -62,5 +62,5 @@ class FrontApp:
                 raise MethodNotAllowedError(f"This route takes {allowed}, not {call.scope['method']}.") from None
             raise NotFoundError(
                 f"There is no route {call.scope['path'][:200]!r}. A run's routes are under /runs/NAME/, "
-                "and the host's own are /runs /asks /metrics /health /deploy /openapi.json."
+                "and the host's own are /runs /asks /held /counts /metrics /health /deploy /openapi.json."
             ) from None

@@ -62,6 +62,8 @@ class HostRoutes:
             Route("/metrics", _Endpoint(GET=self._metrics)),
             Route("/openapi.json", _Endpoint(GET=self._openapi)),
             Route("/asks", _Endpoint(GET=self._asks)),
+            Route("/held", _Endpoint(GET=self._held)),
+            Route("/counts", _Endpoint(GET=self._counts)),
             Route("/deploy", _Endpoint(POST=self._deploy)),
             Route("/runs", _Endpoint(GET=self._runs)),
             Route("/runs/{name}", _Endpoint(GET=self._run, PUT=self._put, DELETE=self._delete)),
@@ -89,11 +91,21 @@ class HostRoutes:
         self._allow(call, "read")
         if (state := call.query("state") or None) not in (None, *RUN_STATES):
             raise BadRequestError(f"state must be one of {', '.join(RUN_STATES)}, not {str(state)[:40]!r}.")
-        await call.reply(await self._listing.runs(state, call.query("after") or "", _limit(call)))
+        await call.reply(
+            await self._listing.runs(state, call.query("after") or "", _limit(call), call.query("q") or "")
+        )
 
     async def _asks(self, call: Call) -> None:
         self._allow(call, "read")
         await call.reply(await self._listing.asks(call.query("after") or "", _limit(call)))
+
+    async def _held(self, call: Call) -> None:
+        self._allow(call, "read")
+        await call.reply(await self._listing.held(call.query("after") or "", _limit(call)))
+
+    async def _counts(self, call: Call) -> None:
+        self._allow(call, "read")
+        await call.reply(await self._listing.counts())
 
     async def _run(self, call: Call, name: str) -> None:
         self._allow(call, "read", run=name)

@@ -15,6 +15,7 @@ from pidd_serve.protocol import wire
 from pidd_serve.protocol.wire import Json
 
 _NAME: Final = {"name": "name", "in": "path", "required": True, "description": "The run's name.", "schema": NAME}
+_NAME_PART: Final = {"name": "q", "in": "query", "description": "Text in the name, in either case.", "schema": STRING}
 _PAGING: Final = [
     {"name": "after", "in": "query", "description": "The `next` of the page before.", "schema": STRING},
     number("limit", f"At most this many ({DEFAULT_PAGE_RUNS}). A page never has over {MAX_PAGE_RUNS}.", least=1),
@@ -30,7 +31,7 @@ _OWN: Final[dict[str, dict[str, tuple[Sequence[Scope] | None, Operation]]]] = {
                 "listRuns",
                 "A page of the runs, by name. A scoped token must be for every run.",
                 as_json(ref("Runs")),
-                parameters=[{"name": "state", "in": "query", "schema": RUN_STATE}, *_PAGING],
+                parameters=[{"name": "state", "in": "query", "schema": RUN_STATE}, _NAME_PART, *_PAGING],
             ),
         )
     },
@@ -69,6 +70,15 @@ _OWN: Final[dict[str, dict[str, tuple[Sequence[Scope] | None, Operation]]]] = {
                 parameters=_PAGING,
             ),
         )
+    },
+    "/held": {
+        "get": (
+            ["read"],
+            Operation("listHeld", "A page of the held turns of all runs.", as_json(ref("Held")), parameters=_PAGING),
+        )
+    },
+    "/counts": {
+        "get": (["read"], Operation("counts", "How many runs, open asks and held turns.", as_json(ref("Counts"))))
     },
     "/deploy": {
         "post": (

@@ -105,6 +105,13 @@ HOST_REPLIES: Final[dict[str, Json]] = {
     ),
     "Runs": _object({"runs": _array(ref("Run")), "next": _NEXT}),
     "Asks": _object({"asks": _array({"allOf": [ref("Ask"), _object({"run": NAME})]}), "next": _NEXT}),
+    "Held": _object(
+        {
+            "held": _array({"allOf": [ref("Turn"), _object({"run": NAME, "entry": _INTEGER, "input": STRING})]}),
+            "next": _NEXT,
+        }
+    ),
+    "Counts": _object({"runs": _object(dict.fromkeys(RUN_STATES, _INTEGER)), "asks": _INTEGER, "held": _INTEGER}),
     "Deleted": _object({"name": NAME, "result": _enum("deleted")}),
     "Deployed": _object({"result": _enum("deployed"), "checked": _INTEGER, "drained": _INTEGER}),
     "Health": _object({"status": _enum("ok")}),
