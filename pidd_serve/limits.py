@@ -88,3 +88,6 @@ APP_LOAD_WAIT_S: Final = 120.0
 MAX_DEPLOY_CHECKS: Final = 200
 DEFAULT_PAGE_RUNS: Final = 100
 MAX_PAGE_RUNS: Final = 1000
+# A peer is down if it takes this long to accept a connection, or to answer when it is asked for a sign of life.
+PEER_CONNECT_WAIT_S: Final = 3.0
+PEER_SILENCE_S: Final = 6.0

@@ -16,11 +16,13 @@ import uvloop
 from pidd_serve.access.secrets import Secrets
 from pidd_serve.cli.flags import INSTANCE_FLAGS, Flag, add_flags, count, options_from, settings, switch, typed_flags
 from pidd_serve.cli.harness import HARNESS_FLAGS, harness_settings
+from pidd_serve.cli.peer_flags import PEER_FLAGS
 from pidd_serve.errors import PiddError
 from pidd_serve.host.front.refusal import failed_front
 from pidd_serve.host.host import Host, HostSettings
 from pidd_serve.host.launch import LaunchCommand
 from pidd_serve.host.options import host_options
+from pidd_serve.host.peers.placement import checked_set
 from pidd_serve.options import Options
 from pidd_serve.process.listen import Inheritance
 from pidd_serve.process.serve import refuse_waiting
@@ -32,6 +34,7 @@ from pidd_serve.util import logs, system
 EXAMPLES: Final = """\
   pidd-serve host data --app agent.py:app --reload
   pidd-serve host data --model anthropic:claude-sonnet-4-5 --listen 0.0.0.0:8700 --token-file token
+  pidd-serve host data --listen 0.0.0.0:8700 --token-file token --peers http://a:8700,http://b:8700 --index 0
 
 It takes the flags of `pidd-serve run`, and passes them to every instance. Runs park after 5 s by default.
 With no --token-file it writes ROOT/token. SIGHUP deploys the app as it is on disk now.
@@ -41,6 +44,7 @@ _FLAGS: Final = (
     Flag("--max-live", "N", "the most runs that have an instance at one time (what fits in memory)", count),
     Flag("--reload", None, "deploy whenever the app's files change", switch),
     Flag("--no-fork", None, "have each instance import the app for itself, which makes wakes slower", switch),
+    *PEER_FLAGS,
 )
 
 
@@ -76,7 +80,8 @@ def _read_settings(args: argparse.Namespace) -> tuple[LaunchCommand, Options, Ho
     root = Root(args.dir)
     prompt = harness_settings(args)[1].get("system", "")
     watched = [os.path.expanduser(prompt[1:])] if prompt.startswith("@") else []
-    chosen = HostSettings(own.get("max_live"), not own.get("no_fork"), own.get("reload", False), watched)
+    peers = checked_set(own.get("peers"), own.get("index"))
+    chosen = HostSettings(own.get("max_live"), not own.get("no_fork"), own.get("reload", False), watched, peers)
     command = LaunchCommand(root.dir, typed_flags(args, (*HARNESS_FLAGS, *INSTANCE_FLAGS)), os.environ, os.getcwd())
     return command, host_options(root, options_from(given)), chosen
 

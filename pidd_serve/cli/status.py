@@ -7,11 +7,13 @@ import asyncio
 from collections.abc import Collection, Iterator
 from typing import Final
 
-from pidd_serve.cli.flags import words
+from pidd_serve.cli.flags import add_flags, settings, words
 from pidd_serve.cli.main import complain
+from pidd_serve.cli.peer_flags import PEER_FLAGS
 from pidd_serve.cli.terminal_ui.connect import add_connection_flags, client_options, is_address, reworded
 from pidd_serve.errors import NotFoundError, PiddError, UnauthorizedError, UnavailableError, UsageError
 from pidd_serve.host.outside import missing_run, open_failures, run_directories
+from pidd_serve.host.peers.membership import Placement
 from pidd_serve.limits import KIB, MAX_PAGE_RUNS
 from pidd_serve.protocol.addresses import split_run
 from pidd_serve.protocol.codec import encode
@@ -27,6 +29,7 @@ EXAMPLES: Final = """\
   pidd-serve status runs/* --state asking,held
   pidd-serve status runs/demo --json
   pidd-serve status data --state asking
+  pidd-serve status data --peers http://a:8700,http://b:8700 --index 0
   pidd-serve status http://127.0.0.1:8700 --token-file token
 """
 
@@ -43,6 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print one record a line")
     add_connection_flags(parser)
+    add_flags(parser, "the set in which to look for misplaced runs (the one that the host last had)", PEER_FLAGS)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -64,17 +68,19 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _records(args: argparse.Namespace, wanted: Collection[str]) -> Iterator[Json | PiddError]:
+    given = settings(args, PEER_FLAGS)
+    placement = Placement(given.get("peers"), given.get("index"))
     for target in args.targets:
         try:
             if is_address(target):
                 yield from asyncio.run(_ask_host(target, args, wanted))
             else:
-                yield from _read_directories(run_directories(target), wanted)
+                yield from _read_directories(run_directories(target), wanted, placement)
         except PiddError as error:
             yield reworded(error) if isinstance(error, UnauthorizedError) else error
 
 
-def _read_directories(dirs: list[str], wanted: Collection[str]) -> Iterator[Json | PiddError]:
+def _read_directories(dirs: list[str], wanted: Collection[str], placement: Placement) -> Iterator[Json | PiddError]:
     failures = open_failures(dirs)
     for dir in dirs:
         try:
@@ -86,27 +92,36 @@ def _read_directories(dirs: list[str], wanted: Collection[str]) -> Iterator[Json
             if isinstance(error, UsageError):
                 continue
             record = {"run": Layout(dir).dir.name, "state": "broken", "error": error.code, "message": error.message}
+        if owner := placement.elsewhere(dir):
+            record |= {"misplaced": owner}
         if record["state"] in wanted:
             yield {**record, "bytes": size_bytes(dir)}
 
 
-async def _ask_host(target: str, args: argparse.Namespace, wanted: Collection[str]) -> list[Json]:
+async def _ask_host(target: str, args: argparse.Namespace, wanted: Collection[str]) -> list[Json | PiddError]:
     options = client_options(args)
     from pidd_serve.client import HostClient
+    from pidd_serve.client.host import IncompleteListError
     from pidd_serve.client.target import parse_target
 
     address, name = split_run(str(parse_target(target)))
+    runs: list[Json] = []
+    lacking: list[PiddError] = []
     async with HostClient(address, **options) as host:
         if name is not None:
             runs = [await host.info(name)]
         else:
             states = [None] if set(wanted) == set(RUN_STATES) else wanted
-            try:
-                runs = [run for state in states async for run in host.iter_runs(state=state, page_size=MAX_PAGE_RUNS)]
-            except NotFoundError:
-                raise UsageError(f"{address} is not a host. For a run that has none, give its directory.") from None
+            for state in states:
+                try:
+                    async for run in host.iter_runs(state=state, page_size=MAX_PAGE_RUNS):
+                        runs.append(run)
+                except NotFoundError:
+                    raise UsageError(f"{address} is not a host. For a run that has none, give its directory.") from None
+                except IncompleteListError as error:
+                    lacking = [error]
     by_name = {run["name"]: run for run in runs}  # A run may change its state between two lists.
-    return [{"run": name, **run} for name, run in sorted(by_name.items()) if run["state"] in wanted]
+    return [*({"run": name, **run} for name, run in sorted(by_name.items()) if run["state"] in wanted), *lacking]
 
 
 def _states(given: list[str] | None) -> Collection[str]:
@@ -134,6 +149,9 @@ def _row(record: Json) -> tuple[str, ...]:
     elif holder:
         process = f"pid {holder['pid']} " + (f"alive {holder['address'] or ''}".strip() if holder["alive"] else "dead")
     detail = _detail(record)
+    detail = detail if len(detail) <= _MAX_DETAIL_CHARS else detail[:_MAX_DETAIL_CHARS] + "..."
+    if owner := record.get("misplaced"):
+        detail = f"misplaced: belongs to host {owner['index']}, {owner['url']}  {detail}"
     return (
         record["run"],
         record.get("status", "-"),
@@ -144,7 +162,7 @@ def _row(record: Json) -> tuple[str, ...]:
         _count(record.get("heldCount", record.get("held"))),
         _size(record["bytes"] or 0),
         "-" if wake_at is None else f"{clock.format_ms(wake_at)} ({_from_now(wake_at)})",
-        detail if len(detail) <= _MAX_DETAIL_CHARS else detail[:_MAX_DETAIL_CHARS] + "...",
+        detail,
     )
 
 

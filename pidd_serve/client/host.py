@@ -6,9 +6,13 @@ from collections.abc import AsyncGenerator
 
 from pidd_serve.client.base import Client
 from pidd_serve.client.door import DoorClient
-from pidd_serve.errors import GoneError
+from pidd_serve.errors import GoneError, UnavailableError
 from pidd_serve.protocol.wire import Json
 from pidd_serve.run.root import checked_name
+
+
+class IncompleteListError(UnavailableError):
+    """All items have been given, except those of a peer that is down."""
 
 
 class HostClient(Client):
@@ -80,6 +84,10 @@ class HostClient(Client):
         """Raises `UnavailableError` at once if the host cannot open runs."""
         return await self._transport.call("/health", retry=False)
 
+    async def peers(self) -> Json:
+        """The standing of a host that has `--peers`: its `index`, and whether its set is `confirmed`."""
+        return await self._transport.call("/peers")
+
     async def metrics(self) -> str:
         """In Prometheus's text format."""
         return await self._transport.text("/metrics")
@@ -88,13 +96,17 @@ class HostClient(Client):
         return await self._transport.call("/openapi.json")
 
     async def _items(self, kind: str, query: Json) -> AsyncGenerator[Json]:
-        after = None
+        """If a peer is down, this gives the items of the others and then raises, so that no list looks whole."""
+        after, missing = None, dict[int, str]()
         while True:
             page = await self._transport.call(f"/{kind}", query={**query, "after": after})
             for item in page[kind]:
                 yield item
+            missing |= {peer["index"]: peer["message"] for peer in page.get("missing", ())}
             if (after := page["next"]) is None:
-                return
+                break
+        if missing:
+            raise IncompleteListError(f"The list lacks the {kind} of a peer. {' '.join(missing.values())}")
 
 
 def _route(name: str) -> str:

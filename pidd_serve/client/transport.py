@@ -44,6 +44,7 @@ _REPLY_KEYS: Final = {
     "held",
     "live",
     "openapi",
+    "peers",
 }  # Each of our replies has one,
 _HEALTHY: Final = {"status": "ok"}  # or is this.
 _GATEWAY_STATUSES: Final = (502, 503, 504)

@@ -105,6 +105,13 @@ class Catalog:
                 await self._names.add(batch)
                 self.index.take_names(batch, self._names.size)
 
+    async def forget(self, names: Iterable[str]) -> None:
+        """For names that a peer has taken over."""
+        async with self._logging:
+            with self.writing():
+                await self._names.add(batch := dict.fromkeys(names))
+                self.index.take_names(batch, self._names.size)
+
     async def remove(self, name: str) -> None:
         """Delete a run that has no instance. Once it is in the trash, the next start would finish the job."""
         doomed = self.root.trash / name

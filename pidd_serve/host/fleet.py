@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
 from typing import Final
 
 from pidd_serve.access.grants import ROOT
-from pidd_serve.errors import ConflictError, GoneError, ParkingError, PiddError, UnavailableError, UsageError
+from pidd_serve.errors import ConflictError, ParkingError, PiddError, UnavailableError, UsageError
 from pidd_serve.host.catalog import Catalog
 from pidd_serve.host.code import Code
 from pidd_serve.host.fork_launch import ForkLaunch, Request
@@ -114,9 +116,15 @@ class Fleet:
                     raise UnavailableError("The run is still being created. Send the request again.")
                 return
             self.catalog.require(source)
+            await self.create_as_copy(name, functools.partial(self.fork, source))
+
+    async def create_as_copy(self, name: str, copy_to: Callable[[Path], Awaitable[None]]) -> None:
+        with self.holding(name) as run:
+            if self.catalog.index.standing(name) == "known":
+                return
             async with run.paused(cut=False):
                 if not store_stamp(self.catalog.root.runs / name):
-                    await self._fork(source, name)
+                    await copy_to(self.catalog.root.runs / name)
                 await self.catalog.adopt([name])
 
     async def delete(self, name: str) -> None:
@@ -125,18 +133,11 @@ class Fleet:
             await run.delete()
         logs.info("run deleted", run=name)
 
-    async def _fork(self, source: str, name: str) -> None:
+    async def fork(self, source: str, target: Path) -> None:
         with self.holding(source) as original:
             async with original.paused(cut=False):
-                try:
-                    self.catalog.require(source)
-                    await asyncio.to_thread(fork_run, self.catalog.root.runs / source, self.catalog.root.runs / name)
-                except GoneError:
-                    raise
-                except PiddError as error:
-                    raise (ConflictError if isinstance(error, UsageError) else UnavailableError)(
-                        error.message
-                    ) from None
+                self.catalog.require(source)
+                await forked(self.catalog.root.runs / source, target)
 
     # Deadlines. The index keeps them in order, so one timer serves all runs.
 
@@ -208,3 +209,11 @@ class Fleet:
             if name not in self:
                 await clear_up(root.run(name))
         return list(held)
+
+
+async def forked(source: Path, target: Path) -> None:
+    """Fork a run that has no instance. What goes wrong is raised as a request's refusal."""
+    try:
+        await asyncio.to_thread(fork_run, source, target)
+    except PiddError as error:
+        raise (ConflictError if isinstance(error, UsageError) else UnavailableError)(error.message) from None

@@ -16,6 +16,7 @@ from pidd_serve.host.front.relay import Relay
 from pidd_serve.host.front.routes import HostRoutes
 from pidd_serve.host.launch import LaunchCommand
 from pidd_serve.host.listing import Listing
+from pidd_serve.host.peers.placement import PeerSet
 from pidd_serve.host.room import default_size
 from pidd_serve.http.capacity import Capacity
 from pidd_serve.http.guard import Guard
@@ -26,7 +27,7 @@ from pidd_serve.process.server import Server
 from pidd_serve.protocol.curl import curl_command
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.root import Root
-from pidd_serve.util import logs
+from pidd_serve.util import logs, system
 from pidd_serve.util.tasks import resolve
 
 
@@ -35,6 +36,7 @@ class HostSettings(NamedTuple):
     fork: bool = True  # Instances are forked from a process that has imported the app.
     reload: bool = False
     watched: Sequence[str] = ()  # Files that `reload` watches beside the app's own.
+    peers: PeerSet | None = None
 
 
 class Host:
@@ -102,16 +104,23 @@ class Host:
     async def _serve(self, fleet: Fleet, guard: Guard, listener: Listener, on_ready: Callable[[], object]) -> None:
         listing = Listing(fleet)
         deploys = Deploys(self._code, fleet, listing, self._options)
-        routes = HostRoutes(guard, fleet, self._code, listing, deploys)
+        capacity = Capacity(self._options.max_body, other_descriptors=fleet.room.size)
+        if peers := self._settings.peers:
+            from pidd_serve.host.front.in_set import SetRoutes
+
+            routes: HostRoutes = SetRoutes(guard, fleet, self._code, listing, deploys, peers, capacity)
+        else:
+            self._leave_set(fleet)
+            routes = HostRoutes(guard, fleet, self._code, listing, deploys)
         self._fleet, self._deploys = fleet, deploys
         fleet.start()
-        capacity = Capacity(self._options.max_body, other_descriptors=fleet.room.size)
         server = Server(listener, FrontApp(guard, capacity, Relay(fleet, guard), routes))
         if self._deploy_asked:  # The app's files may have changed since its import began.
             self.deploy()
         if self._settings.reload:
             deploys.reload_on_change(list(self._settings.watched))
         try:
+            await routes.start()
             self._announce(fleet)
             on_ready()
             await asyncio.shield(self._stop_asked)
@@ -121,9 +130,18 @@ class Host:
             if listener.inherited:  # Later connections queue for the next host.
                 server.stop_accepting()
             await fleet.close()
+            await routes.close()
             await server.close()
             await fleet.tasks.cancel_and_wait(self._options.abort_timeout)
         logs.info("stopped", reason="drain")
+
+    def _leave_set(self, fleet: Fleet) -> None:
+        """Alone, we may create any name. So what the peers once confirmed no longer holds."""
+        if self._root.peers.exists():
+            logs.warning("left its set", cause="With no --peers, this host creates runs that other hosts may have.")
+            with fleet.catalog.writing():
+                self._root.peers.unlink()
+                system.sync_path(self._root.dir)
 
     def _announce(self, fleet: Fleet) -> None:
         root, token_file = self._root, self._options.token_file
@@ -137,5 +155,6 @@ class Host:
             address=self.address,
             **self._code.current.about,
             maxLive=fleet.room.size,
+            **({"index": peers.own, "peers": len(peers.urls)} if (peers := self._settings.peers) else {}),
             example=curl_command(str(self.address), token_file, "runs/demo/submit", hello),
         )

@@ -113,17 +113,19 @@ class Index:
     def names_read(self) -> int:
         return int(self._db.execute("SELECT names_read FROM host").fetchone()[0])
 
-    def take_names(self, deleted: Mapping[str, bool], names_read: int) -> None:
+    def take_names(self, deleted: Mapping[str, bool | None], names_read: int) -> None:
         """Follow the log of names. A run that has just become known is marked, since nothing is known of its work."""
         gone = [(name,) for name, is_deleted in deleted.items() if is_deleted]
+        forgotten = [(name,) for name, is_deleted in deleted.items() if is_deleted is None]
         with self._transaction() as db:
             db.executemany("REPLACE INTO runs (name, standing, marked) VALUES (?, 'deleted', 0)", gone)
-            db.executemany("DELETE FROM asks WHERE run = ?", gone)
-            db.executemany("DELETE FROM held WHERE run = ?", gone)
+            db.executemany("DELETE FROM runs WHERE name = ?", forgotten)
+            db.executemany("DELETE FROM asks WHERE run = ?", gone + forgotten)
+            db.executemany("DELETE FROM held WHERE run = ?", gone + forgotten)
             db.executemany(
                 "INSERT INTO runs (name, standing, marked) VALUES (?, 'known', 1)"
                 " ON CONFLICT (name) DO UPDATE SET standing = 'known', marked = 1",
-                [(name,) for name, is_deleted in deleted.items() if not is_deleted],
+                [(name,) for name, is_deleted in deleted.items() if is_deleted is False],
             )
             db.execute("UPDATE host SET names_read = ?", (names_read,))
 

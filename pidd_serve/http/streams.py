@@ -158,7 +158,7 @@ async def _event_stream(
     except _StoreGone as gone:
         # A frame's last id is the one that counts, so a client that resumes misses nothing.
         yield b'%s],"incomplete":true%s%s\n' % (gone.unsent, tail[1:-1], form.id_line(gone.after))
-        yield _end_frame("fenced" if journal.fenced else "released")
+        yield end_frame("fenced" if journal.fenced else "released")
         return
     del tail
     async with contextlib.aclosing(cast(Any, frames(snapshot.reader))) as batches:
@@ -174,10 +174,10 @@ async def _event_stream(
                 parts.append(last.events[start : start + CHUNK_BYTES])
                 yield b"".join(parts if start + CHUNK_BYTES < len(last.events) else [*parts, b"\n\n"])
                 parts = []
-    yield _end_frame(snapshot.reader.end)
+    yield end_frame(snapshot.reader.end)
 
 
-def _end_frame(reason: str | None) -> bytes:
+def end_frame(reason: str | None) -> bytes:
     return f"event: end\ndata: {encode({'reason': reason})}\n\n".encode()
 
 

@@ -44,6 +44,9 @@ class Root:
         self.token = self.dir / "token"
         self.address = self.dir / "address"  # Where the host last listened.
         self.lock = self.dir / "host.lock"
+        self.peers = self.dir / "peers.json"  # The set that the host is one of.
+        self.inherited_names = self.dir / "names.inherited"  # The logs of hosts that have left the set.
+        self.transit = self.dir / "transit"  # Forks on their way to or from a peer.
 
     @classmethod
     def of_run(cls, dir: StrPath) -> Root | None:
@@ -82,7 +85,8 @@ class Root:
     def contents(self) -> list[Path]:
         """All that the host keeps here."""
         index = [Path(f"{self.index}{suffix}") for suffix in ("", "-wal", "-shm")]
-        return [self.runs, self.trash, self.names, *index, self.token, self.address, self.lock]
+        of_a_set = [self.peers, self.inherited_names, self.transit]
+        return [self.runs, self.trash, self.names, *index, self.token, self.address, self.lock, *of_a_set]
 
     def run(self, name: str) -> Layout:
         return Layout(self.runs / name)

@@ -24,7 +24,7 @@ _METHODS: Final = b"GET, POST, PUT, DELETE"
 
 class FrontApp:
     def __init__(self, guard: Guard, capacity: Capacity, relay: Relay, routes: HostRoutes) -> None:
-        self._guard, self._capacity, self._relay = guard, capacity, relay
+        self._guard, self._capacity, self._relay, self._routes = guard, capacity, relay, routes
         self._router = Router(routes.table(), redirect_slashes=False)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
@@ -32,11 +32,15 @@ class FrontApp:
         # The path as it was sent, since a bad name may hold an escaped slash.
         path = scope["raw_path"].decode("latin-1")
         parts = path.split("/", 3)
+        name = unquote(parts[2]) if len(parts) > 2 and parts[1] == "runs" else None
+        route = "/" + unquote(parts[3]) if len(parts) == 4 else ""
         try:
             if check_origin(call, self._guard, _METHODS):
                 await call.reply({})
-            elif len(parts) == 4 and parts[1] == "runs":
-                await self._relay.serve(call, unquote(parts[2]), "/" + unquote(parts[3]))
+            elif name is not None and await self._routes.pass_on(call, receive, name, route):
+                pass
+            elif name is not None and route:
+                await self._relay.serve(call, name, route)
             else:
                 await self._serve_own(call, path, receive, send)
         except HungUp:

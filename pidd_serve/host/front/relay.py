@@ -52,11 +52,16 @@ class Relay:
                 return await call.reply(describe_run(name))
             if path == "/events":
                 return await streams.serve_events(call, run.mirror, view_of(grant))
-            if path == "/ag-ui" or _asks_to_wait(body):
+            if may_wait(path, body):
                 call.count_as_waiter()
             await _pass_on(call, run, path, body)
         finally:
             self._fleet.release(run)
+
+
+def may_wait(path: str, body: bytes) -> bool:
+    """Whether the reply may be as long in coming as a turn's end."""
+    return path == "/ag-ui" or (path == "/submit" and bool(_asks_to_wait(body)))
 
 
 async def _pass_on(call: Call, run: HostedRun, path: str, body: bytes) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Final, TypeAlias, TypeVar
+from typing import Final, Protocol, TypeAlias, TypeVar
 from urllib.parse import unquote
 
 from starlette.exceptions import HTTPException
@@ -39,7 +39,17 @@ _PAGE: Final = """<!doctype html>
 """
 
 
-class _Endpoint:
+class Lists(Protocol):
+    async def runs(self, state: str | None, after: str, limit: int, part: str) -> wire.Json: ...
+
+    async def asks(self, after: str, limit: int) -> wire.Json: ...
+
+    async def held(self, after: str, limit: int) -> wire.Json: ...
+
+    async def counts(self) -> wire.Json: ...
+
+
+class Endpoint:
     """One path's handlers, by method. Each is given the call and the path's parameters."""
 
     def __init__(self, **handlers: Handler) -> None:
@@ -57,16 +67,16 @@ class HostRoutes:
 
     def table(self) -> list[Route]:
         return [
-            Route("/", _Endpoint(GET=self._page)),
-            Route("/health", _Endpoint(GET=self._health)),
-            Route("/metrics", _Endpoint(GET=self._metrics)),
-            Route("/openapi.json", _Endpoint(GET=self._openapi)),
-            Route("/asks", _Endpoint(GET=self._asks)),
-            Route("/held", _Endpoint(GET=self._held)),
-            Route("/counts", _Endpoint(GET=self._counts)),
-            Route("/deploy", _Endpoint(POST=self._deploy)),
-            Route("/runs", _Endpoint(GET=self._runs)),
-            Route("/runs/{name}", _Endpoint(GET=self._run, PUT=self._put, DELETE=self._delete)),
+            Route("/", Endpoint(GET=self._page)),
+            Route("/health", Endpoint(GET=self._health)),
+            Route("/metrics", Endpoint(GET=self._metrics)),
+            Route("/openapi.json", Endpoint(GET=self._openapi)),
+            Route("/asks", Endpoint(GET=self._asks)),
+            Route("/held", Endpoint(GET=self._held)),
+            Route("/counts", Endpoint(GET=self._counts)),
+            Route("/deploy", Endpoint(POST=self._deploy)),
+            Route("/runs", Endpoint(GET=self._runs)),
+            Route("/runs/{name}", Endpoint(GET=self._run, PUT=self._put, DELETE=self._delete)),
         ]
 
     async def _page(self, call: Call) -> None:
@@ -92,20 +102,20 @@ class HostRoutes:
         if (state := call.query("state") or None) not in (None, *RUN_STATES):
             raise BadRequestError(f"state must be one of {', '.join(RUN_STATES)}, not {str(state)[:40]!r}.")
         await call.reply(
-            await self._listing.runs(state, call.query("after") or "", _limit(call), call.query("q") or "")
+            await self._lists(call).runs(state, call.query("after") or "", _limit(call), call.query("q") or "")
         )
 
     async def _asks(self, call: Call) -> None:
         self._allow(call, "read")
-        await call.reply(await self._listing.asks(call.query("after") or "", _limit(call)))
+        await call.reply(await self._lists(call).asks(call.query("after") or "", _limit(call)))
 
     async def _held(self, call: Call) -> None:
         self._allow(call, "read")
-        await call.reply(await self._listing.held(call.query("after") or "", _limit(call)))
+        await call.reply(await self._lists(call).held(call.query("after") or "", _limit(call)))
 
     async def _counts(self, call: Call) -> None:
         self._allow(call, "read")
-        await call.reply(await self._listing.counts())
+        await call.reply(await self._lists(call).counts())
 
     async def _run(self, call: Call, name: str) -> None:
         self._allow(call, "read", run=name)
@@ -116,7 +126,7 @@ class HostRoutes:
         checked_name(name)
         if (source := wire.PUT_RUN.parse(await call.body()).get("from")) is not None:
             checked_name(source)
-        await self._to_the_end(lambda: self._fleet.create(name, source))
+        await self._to_the_end(lambda: self._create(name, source))
         if (run := await self._listing.run(name))["state"] == "broken":
             raise UnavailableError(f"The run cannot open. {run['message']}")
         await call.reply(run)
@@ -130,6 +140,26 @@ class HostRoutes:
         self._allow(call)
         force = wire.DEPLOY.parse(await call.body()).get("force", False)
         await call.reply(await self._to_the_end(lambda: self._deploys.deploy(force=force)))
+
+    # What a host that is one of a set does differently
+
+    async def start(self) -> None:
+        """Called once the server accepts."""
+
+    async def close(self) -> None:
+        """Called before the server closes."""
+
+    async def pass_on(self, call: Call, receive: Receive, name: str, route: str) -> bool:
+        """Answer a request about a run that is another host's. False if it is for us to answer."""
+        return False
+
+    def _lists(self, call: Call) -> Lists:
+        return self._listing
+
+    async def _create(self, name: str, source: str | None) -> None:
+        await self._fleet.create(name, source)
+
+    # Checks and tasks
 
     def _allow(self, call: Call, *scopes: Scope, run: str = EVERY_RUN) -> None:
         """With no scope named, it takes the root token."""

@@ -85,6 +85,10 @@ REPLIES: Final[dict[str, Json]] = {
 NAME: Final = {**STRING, "pattern": f"^{NAME_PATTERN}$"}
 RUN_STATE: Final = _enum(*RUN_STATES)
 _NEXT: Final = {"type": ["string", "null"], "description": "Give it as `after` for the next page. Null on the last."}
+_MISSING: Final = {
+    **_array(_object({"index": _INTEGER, "url": STRING, "message": STRING})),
+    "description": "The peers that did not answer, and whose items the page lacks.",
+}
 
 HOST_REPLIES: Final[dict[str, Json]] = {
     "Error": _object(
@@ -103,15 +107,18 @@ HOST_REPLIES: Final[dict[str, Json]] = {
         },
         message={**STRING, "description": "Why it is broken."},
     ),
-    "Runs": _object({"runs": _array(ref("Run")), "next": _NEXT}),
-    "Asks": _object({"asks": _array({"allOf": [ref("Ask"), _object({"run": NAME})]}), "next": _NEXT}),
+    "Runs": _object({"runs": _array(ref("Run")), "next": _NEXT}, missing=_MISSING),
+    "Asks": _object({"asks": _array({"allOf": [ref("Ask"), _object({"run": NAME})]}), "next": _NEXT}, missing=_MISSING),
     "Held": _object(
         {
             "held": _array({"allOf": [ref("Turn"), _object({"run": NAME, "entry": _INTEGER, "input": STRING})]}),
             "next": _NEXT,
-        }
+        },
+        missing=_MISSING,
     ),
-    "Counts": _object({"runs": _object(dict.fromkeys(RUN_STATES, _INTEGER)), "asks": _INTEGER, "held": _INTEGER}),
+    "Counts": _object(
+        {"runs": _object(dict.fromkeys(RUN_STATES, _INTEGER)), "asks": _INTEGER, "held": _INTEGER}, missing=_MISSING
+    ),
     "Deleted": _object({"name": NAME, "result": _enum("deleted")}),
     "Deployed": _object({"result": _enum("deployed"), "checked": _INTEGER, "drained": _INTEGER}),
     "Health": _object({"status": _enum("ok")}),

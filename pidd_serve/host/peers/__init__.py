@@ -1,0 +1,1 @@
+"""A fixed set of hosts, on several machines, which share the runs between them by name."""

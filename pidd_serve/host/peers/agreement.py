@@ -1,0 +1,226 @@
+"""Keeps a run from being created on its owner while another host still holds it.
+
+A host *confirms* by saying that it is in a set of our size, at the index where we look for it, and holds nothing of
+another's. We create no run until every host has. Confirmations are stored, so that later a peer may be down. But a
+peer's newer answer always replaces its older one: the set may have changed, and changed back, while we were stopped.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import Final, NamedTuple
+
+from pidd_serve.errors import ConflictError, PiddError, UnavailableError
+from pidd_serve.host.catalog import Catalog
+from pidd_serve.host.names import parse_names
+from pidd_serve.host.peers.link import Link
+from pidd_serve.host.peers.membership import Membership, holds_run, misplaced_runs, read_membership, write_membership
+from pidd_serve.host.peers.placement import PeerSet
+from pidd_serve.protocol.wire import Json
+from pidd_serve.util import logs
+from pidd_serve.util.tasks import Tasks, finish_within
+
+# Nothing announces that an operator has moved a run, or that a peer's address now resolves.
+_ASK_AGAIN_S: Final = 1.0
+# A peer that is down must not hold up our start, or a client's refusal.
+_ROUND_WAIT_S: Final = 3.0
+_NAMES_AT_ONCE: Final = 200
+
+
+class _Answer(NamedTuple):
+    confirms: bool | None  # None if the host did not say.
+    why_not: str = ""
+
+
+class Agreement:
+    def __init__(self, peers: PeerSet, links: Sequence[Link], catalog: Catalog, tasks: Tasks) -> None:
+        """`links` has one for each host, ours included."""
+        self._peers, self._links, self._catalog, self._tasks = peers, links, catalog, tasks
+        self._process_id = secrets.token_hex(8)
+        self._stored = stored = read_membership(catalog.root)
+        same_set = stored and (len(stored.peers.urls), stored.peers.own) == (len(peers.urls), peers.own)
+        self._confirmed = stored.confirmed if stored and same_set else frozenset()
+        self._why_not: dict[int, str] = {}
+        self._round: asyncio.Task[None] | None = None
+        self._next_round: asyncio.Task[None] | None = None
+        self._asked = False  # A round has ended since the start.
+        self._logged: list[str] = []
+        self._store()
+
+    @property
+    def complete(self) -> bool:
+        return self._asked and len(self._confirmed) == len(self._links)
+
+    async def start(self) -> None:
+        """Ask the peers, and have them ask us. So a set is complete by the time its last host says that it serves."""
+
+        async def prompt(link: Link) -> None:
+            with contextlib.suppress(UnavailableError):
+                await link.ask("POST", "/peers/confirm")
+
+        prompts = [self._tasks.start(prompt(link)) for link in self._links if link.index != self._peers.own]
+        await finish_within(_ROUND_WAIT_S, [self._fresh_round(), *prompts])
+        if not self.complete:  # They have now handed over the names that are ours.
+            await self.ask_all()
+
+    async def ask_all(self) -> None:
+        await finish_within(_ROUND_WAIT_S, [self._fresh_round()])
+
+    async def require(self, name: str) -> None:
+        """Call it before treating a name that we do not have as free."""
+        if not self.complete:
+            await self.ask_all()
+        if not self.complete:
+            raise UnavailableError(
+                f"The run {name!r} is not on its host, and may still be on another. No run is created until every host "
+                f"has confirmed that it holds none of another's. {' '.join(self._waiting_for())}".strip()
+            )
+
+    async def standing(self) -> Json:
+        """What we tell a peer, or an operator."""
+        misplaced, names = await self._foreign()
+        return {
+            "index": self._peers.own,
+            "peers": list(self._peers.urls),
+            "process": self._process_id,
+            "misplaced": len(misplaced),
+            "foreignNames": len(names) + self._catalog.root.inherited_names.exists(),
+            "confirmed": self.complete,
+            "waitingFor": self._waiting_for(),
+        }
+
+    # Names whose runs are deleted or missing. They have no directory to move, so the hosts pass them on.
+
+    async def take_names(self, deleted: Mapping[str, bool]) -> None:
+        if not all(map(self._peers.owns, deleted)):
+            raise ConflictError("These names are not this host's. Give every host the same --peers.")
+        await self._learn(deleted)
+
+    async def _inherit(self) -> None:
+        """A host that has left the set cannot hand over its names, so the operator copies its log here."""
+        inherited = self._catalog.root.inherited_names
+        with self._catalog.writing():
+            if inherited.exists():
+                await self._learn(parse_names(inherited.read_bytes()))
+                inherited.unlink()
+
+    async def _learn(self, deleted: Mapping[str, bool]) -> None:
+        """What we know of a name already is newer than what its earlier owner does."""
+        catalog = self._catalog
+        await catalog.adopt([name for name in deleted if not catalog.index.standing(name)])
+        if new := {name: gone for name, gone in deleted.items() if not catalog.index.standing(name)}:
+            await catalog.log(new)
+            await catalog.settle([name for name, gone in new.items() if not gone])
+
+    async def _hand_over(self, link: Link, deleted: Mapping[str, bool]) -> None:
+        theirs = [name for name in deleted if self._peers.owner(name) == link.index]
+        for start in range(0, len(theirs), _NAMES_AT_ONCE):
+            batch = {name: deleted[name] for name in theirs[start : start + _NAMES_AT_ONCE]}
+            status, reply = await link.ask("POST", "/peers/names", {"names": batch})
+            if status != 200:
+                raise UnavailableError(f"{link.name} did not take its names. {reply.get('message', '')}")
+            await self._catalog.forget(batch)
+
+    async def _foreign(self) -> tuple[list[str], dict[str, bool]]:
+        """The runs here that are another's, and another's names that have no run here, with whether each is deleted."""
+        root, peers, standings = self._catalog.root, self._peers, self._catalog.index.standings()
+
+        def look() -> tuple[list[str], dict[str, bool]]:
+            names = (name for name in standings if not (peers.owns(name) or holds_run(root, name)))
+            return misplaced_runs(root, peers), {name: standings[name] == "deleted" for name in names}
+
+        with self._catalog.writing():
+            return await asyncio.to_thread(look)
+
+    # Rounds
+
+    def _fresh_round(self) -> asyncio.Task[None]:
+        """One that begins after this call. All who ask during one round share the next."""
+
+        async def after_the_last() -> None:
+            if self._round:
+                await asyncio.wait([self._round])
+            self._round, self._next_round = self._next_round, None
+            await self._ask_each()
+            if not self.complete:
+                self._tasks.start(again(self._round))
+
+        async def again(last: asyncio.Task[None] | None) -> None:
+            await asyncio.sleep(_ASK_AGAIN_S)
+            if self._round is last:
+                self._fresh_round()
+
+        self._next_round = self._next_round or self._tasks.start(after_the_last())
+        return self._next_round
+
+    async def _ask_each(self) -> None:
+        try:
+            await self._inherit()
+            _, names = await self._foreign()
+            others = [link for link in self._links if link.index != self._peers.own]
+            await asyncio.gather(*(self._note(link, self._ask_peer(link, names)) for link in others))
+            await self._note(self._links[self._peers.own], self._ask_ourselves())
+            self._asked = True
+            self._store()
+        except PiddError as error:
+            self._why_not[self._peers.own] = error.message
+        if (waiting := self._waiting_for()) != self._logged:
+            self._logged = waiting
+            logs.warning("creating no runs", cause=" ".join(waiting)) if waiting else logs.info("all peers confirmed")
+
+    async def _note(self, link: Link, asking: Awaitable[_Answer]) -> None:
+        try:
+            answer = await asking
+        except UnavailableError as error:
+            answer = _Answer(None, error.message)
+        if answer.confirms is not None:
+            self._confirmed = self._confirmed | {link.index} if answer.confirms else self._confirmed - {link.index}
+        self._why_not[link.index] = answer.why_not
+
+    async def _ask_peer(self, link: Link, names: Mapping[str, bool]) -> _Answer:
+        status, theirs = await link.ask("GET", "/peers")
+        if status == 404:
+            return _Answer(False, f"{link.name} was started without --peers.")
+        if status == 401:
+            return _Answer(None, f"{link.name} refuses our token. All hosts must share their root token.")
+        if status != 200:
+            return _Answer(None, f"{link.name} answered {status}. {theirs.get('message', '')}")
+        size, index = len(theirs.get("peers", ())), theirs.get("index")
+        if (size, index) != (len(self._links), link.index):
+            advice = f"Give all {len(self._links)} hosts the same --peers, and each its own --index."
+            return _Answer(False, f"{link.name} says that it is host {index} of {size}. {advice}")
+        await self._hand_over(link, names)
+        return _judged(link, theirs)
+
+    async def _ask_ourselves(self) -> _Answer:
+        """Some networks do not let a host reach its own address. But if another host answers there, we are a double."""
+        link = self._links[self._peers.own]
+        with contextlib.suppress(UnavailableError):
+            status, reply = await link.ask("GET", "/peers")
+            if status == 200 and reply.get("process") != self._process_id:
+                return _Answer(False, f"{link.name} is not this host, which has that --index too.")
+            if status == 200:
+                return _judged(link, reply)
+        return _judged(link, await self.standing())
+
+    def _waiting_for(self) -> list[str]:
+        unconfirmed = (link for link in self._links if link.index not in self._confirmed)
+        return [self._why_not.get(link.index) or f"{link.name} has not answered yet." for link in unconfirmed]
+
+    def _store(self) -> None:
+        if (membership := Membership(self._peers, self._confirmed)) != self._stored:
+            with self._catalog.writing():
+                write_membership(self._catalog.root, membership)
+            self._stored = membership
+
+
+def _judged(link: Link, standing: Json) -> _Answer:
+    if count := standing["misplaced"]:
+        advice = "`pidd-serve status ROOT` lists them there, and `pidd-serve move` moves them."
+        return _Answer(False, f"{link.name} has misplaced runs ({count}). {advice}")
+    if standing["foreignNames"]:
+        return _Answer(False, f"{link.name} has yet to hand over the names of deleted runs.")
+    return _Answer(True)

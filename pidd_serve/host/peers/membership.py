@@ -1,0 +1,83 @@
+"""What a host's directory records of its set, and the runs in it that belong to other hosts."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pidd_serve.errors import UsageError
+from pidd_serve.host.peers.placement import PeerSet, checked_urls
+from pidd_serve.host.survey import store_stamp
+from pidd_serve.protocol.wire import Json
+from pidd_serve.run.layout import Layout
+from pidd_serve.run.root import Root, is_name
+from pidd_serve.util import system
+
+
+class Membership(NamedTuple):
+    peers: PeerSet
+    confirmed: frozenset[int]  # The hosts of that set, ours included, that have said they hold no run of another's.
+
+
+def read_membership(root: Root) -> Membership | None:
+    """None if the directory was in no set, or the record is damaged. All peers are then asked again."""
+    try:
+        record = json.loads(root.peers.read_bytes())
+        peers = PeerSet(tuple(map(str, record["peers"])), int(record["index"]))
+        return Membership(peers, frozenset(map(int, record["confirmed"]))) if peers.urls else None
+    except (OSError, ValueError, TypeError, KeyError):
+        return None
+
+
+def write_membership(root: Root, membership: Membership) -> None:
+    peers, draft = membership.peers, root.peers.with_suffix(".new")
+    record = {"peers": peers.urls, "index": peers.own, "confirmed": sorted(membership.confirmed)}
+    draft.write_text(json.dumps(record) + "\n")
+    system.sync_path(draft)
+    draft.replace(root.peers)
+    system.sync_path(root.dir)
+
+
+def holds_run(root: Root, name: str) -> bool:
+    return bool(store_stamp(root.runs / name))
+
+
+def misplaced_runs(root: Root, peers: PeerSet) -> list[str]:
+    names = filter(is_name, os.listdir(root.runs))
+    return sorted(name for name in names if not peers.owns(name) and holds_run(root, name))
+
+
+class Placement:
+    """Where the runs of hosts' directories belong: in the set that is given, or else in the one that each last had.
+
+    An index past the set's end is that of a host which is to leave it.
+    """
+
+    def __init__(self, urls: Sequence[str] | None, index: int | None) -> None:
+        self._urls, self._index = checked_urls(urls or ()), index
+        self._sets: dict[Path, PeerSet | None] = {}
+
+    def elsewhere(self, dir: str) -> Json | None:
+        """The host that the run in this directory belongs to, if that is another."""
+        root, name = Root.of_run(dir), Layout(dir).dir.name
+        if root is None:
+            return None
+        if root.dir not in self._sets:
+            self._sets[root.dir] = self._set_of(root)
+        peers = self._sets[root.dir]
+        if peers is None or peers.owns(name) or not holds_run(root, name):
+            return None
+        return {"index": (owner := peers.owner(name)), "url": peers.urls[owner]}
+
+    def _set_of(self, root: Root) -> PeerSet | None:
+        stored = read_membership(root)
+        urls = self._urls or (stored and stored.peers.urls)
+        index = stored.peers.own if stored and self._index is None else self._index
+        if urls and index is not None:
+            return PeerSet(urls, index)
+        if urls or index is not None:
+            raise UsageError(f"{root.dir} has not been in a set. Give both --peers and --index.")
+        return None

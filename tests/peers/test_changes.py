@@ -1,0 +1,115 @@
+"""A set that changes, and hosts that disagree on it. No run may come to exist twice."""
+
+import shutil
+
+import pytest
+
+from tests.host.hosts import refusal
+from tests.peers.sets import listed, names, submit
+from tests.support import until
+from tests.support.instances import cli
+
+pytestmark = pytest.mark.slow
+
+WAITS = (503, "UNAVAILABLE")
+
+
+def rename(hosts, name, source, target):
+    (hosts.root(source) / "runs" / name).rename(hosts.root(target) / "runs" / name)
+
+
+def test_a_new_set_creates_nothing_until_its_last_host_has_started(hosts):
+    http = hosts.start(3, only=[0, 1])[0].http
+    (name,) = names(of3=1)
+    for reply in (submit(http, name), http.put(f"/runs/{name}"), http.get(f"/runs/{name}/status")):
+        assert refusal(reply) == WAITS and "Host 2" in reply.text
+    assert hosts.places() == {} and not http.get("/peers").json()["confirmed"]
+    hosts.start(3, only=[2])
+    assert submit(http, name).is_success
+
+
+def test_a_single_host_that_joins_a_set_serves_its_own_runs_and_keeps_its_deleted_names(hosts):
+    http = hosts.spawn(0).ready().http
+    (stays, new), (moves, deleted, lost, new_there) = names(2, of2=0), names(4, of2=1)
+    for name in (stays, moves, deleted, lost):
+        assert submit(http, name, wait=True).is_success
+    assert http.delete(f"/runs/{deleted}").is_success
+
+    early = hosts.start(2, only=[1])[1].http
+    assert refusal(submit(early, moves)) == WAITS and "without --peers" in submit(early, new_there).text
+    hosts[0].stop()
+    shutil.rmtree(hosts.root(0) / "runs" / lost)
+    http = hosts.start(2, only=[0])[0].http
+    assert submit(early, stays, id="second").is_success
+    assert all(refusal(submit(http, name)) == WAITS for name in (moves, deleted, lost, new, new_there))
+    assert hosts.places() == {stays: [0], moves: [0]} and moves in listed(early)
+    assert hosts.misplaced(0) == {moves: 1}
+    assert f"misplaced: belongs to host 1, {hosts[1].address}" in cli("status", hosts.root(0)).stdout
+
+    hosts.stop()
+    rename(hosts, moves, 0, 1)
+    http = hosts.start(2)[0].http
+    assert submit(http, moves, "other").json()["error"] == "MISMATCH"
+    assert submit(http, new).is_success and submit(http, new_there).is_success
+    assert refusal(submit(http, deleted)) == (410, "GONE")
+    assert "has gone" in submit(http, lost).text and listed(http, state="broken") == [lost]
+
+    hosts.stop()
+    for index in (0, 1):
+        (hosts.root(index) / "index.sqlite").unlink()
+    http = hosts.start(2)[0].http
+    assert refusal(submit(http, deleted)) == (410, "GONE") and http.put(f"/runs/{deleted}").is_success
+    assert listed(http) == sorted([stays, new, moves, deleted, lost, new_there])
+
+
+def test_hosts_that_disagree_on_the_set_refuse_instead_of_passing_a_request_round(hosts):
+    first, second = (f"http://{address}" for address in hosts.addresses[:2])
+    hosts.spawn(0, "--peers", f"{first},{second}", "--index", 0).ready()
+    hosts.spawn(1, "--peers", f"{second},{first}", "--index", 0).ready()
+    for index in (0, 1):
+        assert "disagree" in submit(hosts[index].http, *names(of2=1)).text
+        assert "is host 0 of 2" in submit(hosts[index].http, *names(of2=0)).text
+    assert hosts.places() == {}
+
+
+def test_a_second_host_with_the_same_index_creates_nothing(hosts):
+    hosts.start(2)
+    double = hosts.spawn(2, "--peers", hosts.peers(2), "--index", 0).ready()
+    reply = submit(double.http, *names(of2=0))
+    assert refusal(reply) == WAITS and "is not this host" in reply.text
+
+
+def test_a_set_shrinks_and_grows_again_and_old_confirmations_do_not_count(hosts):
+    http = hosts.start(3)[0].http
+    moves, deleted, later = names(3, of3=2, of2=1)
+    assert all(submit(http, name, wait=True).is_success for name in (moves, deleted))
+    assert http.delete(f"/runs/{deleted}").is_success
+    hosts.stop()
+
+    assert hosts.misplaced(2) == {} and hosts.misplaced(2, "--peers", hosts.peers(2)) == {moves: 1}
+    shutil.copy(hosts.root(2) / "names.log", hosts.root(0) / "names.inherited")
+    http = hosts.start(2)[0].http
+    assert refusal(submit(http, deleted)) == (410, "GONE") and refusal(submit(http, moves)) == WAITS
+    rename(hosts, moves, 2, 1)
+    assert submit(http, moves, "other").json()["error"] == "MISMATCH" and submit(http, later).is_success
+    hosts.stop()
+
+    hosts.start(3, only=[0, 1])
+    http = hosts.start(3, only=[2])[2].http
+    assert refusal(submit(http, later)) == WAITS and hosts.places() == {moves: [1], later: [1]}
+
+
+def test_a_host_that_has_stood_alone_asks_its_peers_again(hosts):
+    hosts.start(2).stop()
+    alone = hosts.spawn(0).ready()
+    assert "left its set" in alone.log() and alone.stop() == 0
+    http = hosts.start(2, only=[0])[0].http
+    assert refusal(submit(http, *names(of2=0))) == WAITS
+    hosts.start(2, only=[1])
+    until(lambda: http.get("/peers").json()["confirmed"])
+
+
+@pytest.mark.parametrize("flags", [("--index", "0"), ("--peers", "http://a,,http://b", "--index", "0")])
+def test_bad_flags_end_the_start(runs, flags):
+    done = cli("host", runs.root / "root", *flags)
+    assert done.returncode == 2 and "--peers" in done.stderr and not (runs.root / "root").exists()
