@@ -20,6 +20,7 @@ from pidd_serve.protocol.codec import encode
 from pidd_serve.protocol.wire import Json, as_text
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.record import read_store, record_of
+from pidd_serve.run.root import Root
 from pidd_serve.run.summary import RUN_STATES, size_bytes, summary
 from pidd_serve.util import clock
 from pidd_serve.util.terminal import one_line
@@ -29,7 +30,7 @@ EXAMPLES: Final = """\
   pidd-serve status runs/* --state asking,held
   pidd-serve status runs/demo --json
   pidd-serve status data --state asking
-  pidd-serve status data --peers http://a:8700,http://b:8700 --index 0
+  pidd-serve status data --misplaced --peers http://a:8700,http://b:8700 --index 0
   pidd-serve status http://127.0.0.1:8700 --token-file token
 """
 
@@ -45,15 +46,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--state", action="append", help=f"show only runs in these states: any of {', '.join(RUN_STATES)}"
     )
     parser.add_argument("--json", action="store_true", help="print one record a line")
+    parser.add_argument(
+        "--misplaced", action="store_true", help="list only runs that belong to another host, as NAME INDEX URL"
+    )
     add_connection_flags(parser)
     add_flags(parser, "the set in which to look for misplaced runs (the one that the host last had)", PEER_FLAGS)
 
 
 def main(args: argparse.Namespace) -> int:
-    wanted = _states(args.state)
+    wanted, given = _states(args.state), settings(args, PEER_FLAGS)
+    placement = Placement(given.get("peers"), given.get("index"))
+    if args.misplaced:
+        return _list_misplaced(args, placement)
     rows: list[tuple[str, ...]] = []
     code = 0
-    for found in _records(args, wanted):
+    for found in _records(args, wanted, placement):
         if isinstance(found, PiddError):  # One bad run must not hide the others.
             code = max(code, complain(found))
         elif args.json:
@@ -67,9 +74,18 @@ def main(args: argparse.Namespace) -> int:
     return code
 
 
-def _records(args: argparse.Namespace, wanted: Collection[str]) -> Iterator[Json | PiddError]:
-    given = settings(args, PEER_FLAGS)
-    placement = Placement(given.get("peers"), given.get("index"))
+def _list_misplaced(args: argparse.Namespace, placement: Placement) -> int:
+    """It opens no store, so it is quick for any number of runs."""
+    if args.state or not all(target and Root(target).exists() for target in args.targets):
+        raise UsageError("--misplaced takes the directories that hosts have served, and no --state.")
+    for dir in (dir for target in args.targets for dir in run_directories(target)):
+        if owner := placement.elsewhere(dir):
+            name = Layout(dir).dir.name
+            print(encode({"run": name, "misplaced": owner}) if args.json else f"{name} {owner['index']} {owner['url']}")
+    return 0
+
+
+def _records(args: argparse.Namespace, wanted: Collection[str], placement: Placement) -> Iterator[Json | PiddError]:
     for target in args.targets:
         try:
             if is_address(target):
