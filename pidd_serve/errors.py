@@ -139,6 +139,16 @@ class QueueFullError(PiddError):
     code, http_status = "QUEUE_FULL", 429
 
 
+class QuotaError(PiddError):
+    """A chat token has uploaded all that it may."""
+
+    code, http_status = "QUOTA", 429
+
+
+class DiskFullError(PiddError):
+    code, http_status = "DISK_FULL", 507
+
+
 class HeadersTooLargeError(PiddError):
     code, http_status = "HEADERS_TOO_LARGE", 431
 

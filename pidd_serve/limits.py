@@ -32,6 +32,26 @@ MAX_SIGNAL_NAME_CHARS: Final = 200
 # A waiting turn lists this many of the signals that it waits for, in each entry that says so.
 MAX_SIGNALS_SHOWN: Final = 20
 
+# One uploaded file. `--max-upload` changes it.
+DEFAULT_MAX_UPLOAD_BYTES: Final = 4096 * MIB
+# A store that cannot grow fences its run, so an upload never takes the last of the disk.
+DISK_RESERVE_BYTES: Final = 64 * MIB
+# What the chat tokens of one subject may upload to a run: one file, all that are kept, and how many at one time.
+MAX_CHAT_FILE_BYTES: Final = 100 * MIB
+MAX_CHAT_UPLOADED_BYTES: Final = 256 * MIB
+MAX_CHAT_UPLOADS: Final = 200
+MAX_CHAT_UPLOADS_AT_ONCE: Final = 16
+# Each file that an input attaches is looked up in the commit that admits it.
+MAX_ATTACHMENTS: Final = 100
+# Anthropic refuses an image of more than 5 MB, counted as base64. Of a larger one, a model is told only the path.
+MAX_IMAGE_BYTES: Final = 3_750_000
+# Of one message's attached images. They are held in memory, and 32 MB is the most that Anthropic takes in a request.
+MAX_SHOWN_IMAGE_BYTES: Final = 16 * MIB
+# A path in work/. With the run's own directory before it, a command can still open it.
+MAX_PATH_BYTES: Final = 1024
+MAX_PAGE_FILES: Final = 1000
+MAX_SEARCH_CHARS: Final = 1000
+
 # All request bodies together get this much memory, or four times `--max-body` if that is more.
 MIN_ALL_BODIES_BYTES: Final = 64 * MIB
 # What one connection reads beyond the request that is being answered, and what all may hold, headers included.

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, Final, Literal, NamedTuple, TypeAlias, get_args
 
 from pidd_serve.errors import UsageError
-from pidd_serve.limits import DEFAULT_MAX_BODY_BYTES
+from pidd_serve.limits import DEFAULT_MAX_BODY_BYTES, DEFAULT_MAX_UPLOAD_BYTES
 
 StrPath: TypeAlias = str | os.PathLike[str]
 # Which children are confined: those that a model drives, those and `--exec`, MCP servers too, or none.
@@ -34,6 +34,7 @@ class Options(NamedTuple):
     token_file: StrPath | None = None
     allow_origin: Sequence[str] = ()
     max_body: int = DEFAULT_MAX_BODY_BYTES
+    max_upload: int = DEFAULT_MAX_UPLOAD_BYTES
     sandbox: SandboxMode = "auto"
     allow_read: Sequence[StrPath] = ()
     allow_write: Sequence[StrPath] = ()
@@ -51,7 +52,7 @@ def checked_options(**given: Any) -> Options:
     for name, choices in (("sandbox", SANDBOX_MODES), ("network", ("on", "off"))):
         if getattr(options, name) not in choices:
             raise UsageError(f"--{name} must be {' or '.join(choices)}, not {getattr(options, name)!r}.")
-    for name in ("submit_timeout", "abort_timeout", "max_body"):
+    for name in ("submit_timeout", "abort_timeout", "max_body", "max_upload"):
         _check_number(name, getattr(options, name), zero_allowed=False)
     for name in ("drain_timeout", "stall_timeout"):
         _check_number(name, getattr(options, name), zero_allowed=True)

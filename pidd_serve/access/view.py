@@ -146,14 +146,14 @@ _RECORD: Final = _fields(
     "status",
     "error",
     turn=_TURN,
-    answer=_fields("entry", "text"),
+    answer=_fields("entry", "text", "files"),
     message=lambda _: _WITHHELD,
 )
 # The errors whose messages speak only of the request itself. Any other may quote the app or name a path.
 _EXPLAINED: Final = frozenset(
     {
         *("BAD_REQUEST", "UNAUTHORIZED", "FORBIDDEN", "NOT_FOUND", "METHOD_NOT_ALLOWED", "TOO_LARGE", "MISMATCH"),
-        *("BUSY", "WAITING", "CONFLICT", "QUEUE_FULL"),
+        *("BUSY", "WAITING", "CONFLICT", "QUEUE_FULL", "QUOTA"),
         *("OPENING", "PARKING", "OVERLOADED", "TOO_MANY_WAITERS", "REQUEST_TIMEOUT"),
     }
 )

@@ -104,6 +104,7 @@ INSTANCE_FLAGS: Final = (
     Flag("--allow-write", "PATH", "let confined commands read and write it; repeatable", split=paths),
     Flag("--network", "on|off", "whether confined commands may use the network (on)", one_of("on", "off")),
     Flag("--max-body", "BYTES", "the largest request body (16MiB)", size),
+    Flag("--max-upload", "BYTES", "the largest file that PUT /files takes (4GiB)", size),
     Flag("--submit-timeout", "SECONDS", "how long a hook may take to accept an input (30)", seconds),
     Flag("--abort-timeout", "SECONDS", "how long an abort or a close may take (5)", seconds),
     Flag("--drain-timeout", "SECONDS", "how long a stop waits for the running turn (10)", seconds),

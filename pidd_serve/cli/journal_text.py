@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any, Final
 
-from pidd_serve.options import StrPath
-from pidd_serve.protocol.curl import curl_command
+from pidd_serve.cli.terminal_ui.commands import Commands
 from pidd_serve.protocol.wire import Content, Json
 from pidd_serve.util.clock import format_ms
 from pidd_serve.util.terminal import one_line, printable
@@ -35,8 +34,8 @@ _SPEAKERS: Final = {"user": "user", "assistant": "assistant", "toolResult": "too
 
 
 class JournalText:
-    def __init__(self, address: str | None, token_file: StrPath | None) -> None:
-        self._address, self._token_file = address or "http://127.0.0.1:8700", token_file
+    def __init__(self, commands: Commands) -> None:
+        self._commands = commands
         self._resumable: set[str] = set()  # A plain hook's turn is never queued, and cannot be resumed.
 
     def tell(self, entry: Json) -> str:
@@ -92,19 +91,18 @@ class JournalText:
         elif turn["state"] in ("done", "aborted"):
             self._resumable.discard(turn["requestId"])
         elif turn["state"] in ("held", "failed") and turn["requestId"] in self._resumable:
-            lines.append("to resume it: " + self._command("resume", {"requestId": turn["requestId"]}))
+            lines.append("to resume it: " + one_line(self._commands.resume(turn["requestId"])))
             if "accept: true" in turn.get("message", ""):
-                accept = {"requestId": turn["requestId"], "accept": True}
-                lines.append("to accept the difference: " + self._command("resume", accept))
+                accept = self._commands.resume(turn["requestId"], accept=True)
+                lines.append("to accept the difference: " + one_line(accept))
         return lines
 
     def _ask(self, ask: Json) -> list[str]:
         if ask["phase"] == "requested":
-            example = {"id": ask["id"], "answer": (ask.get("choices") or ["..."])[0]}
             asks = f"{ask['requestId']} asks ({ask['id']}): {_json(ask['question'])}"
             if "choices" in ask:
                 asks += f", with the choices {_json(ask['choices'])}"
-            return [asks, "to answer it: " + self._command("answer", example)]
+            return [asks, "to answer it: " + one_line(self._commands.answer(ask))]
         if "timedOut" in ask:
             return [f"{ask['id']} timed out"]
         return [f"{ask['id']} was answered: {_json(ask['answer'])}" if "answer" in ask else f"{ask['id']} was closed"]
@@ -119,9 +117,6 @@ class JournalText:
         first, *rest = _lines(f"{one_line(speaker)}: {said}")
         return [first, *_barred(rest)]
 
-    def _command(self, route: str, body: Json) -> str:
-        return one_line(curl_command(self._address, self._token_file, route, body))
-
 
 def _content(content: Content) -> str:
     return content if isinstance(content, str) else "\n".join(map(_block, content))
@@ -130,6 +125,8 @@ def _content(content: Content) -> str:
 def _block(block: Json) -> str:
     if block["type"] == "toolCall":
         return f"[calls {block['name']} {_json(block.get('arguments'))}]"
+    if block["type"] == "file":
+        return f"[file {_json(block['path'])}]"
     if block["type"] == "image":
         return f"[image {block['mimeType']}]"
     return str(block["text"]) if block["type"] == "text" else f"[thinking] {block['thinking']}"

@@ -13,7 +13,7 @@ from typing import Final
 from pidd_serve.cli.journal_text import JournalText
 from pidd_serve.cli.terminal_ui.connect import (
     add_connection_flags,
-    client_options,
+    commands_for,
     connect,
     is_address,
     refuse_root,
@@ -24,7 +24,6 @@ from pidd_serve.host.outside import missing_run
 from pidd_serve.protocol.codec import decode, describe, encode
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.record import read_store
-from pidd_serve.run.served import look_up
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.schema import damaged
 
@@ -64,7 +63,7 @@ def main(args: argparse.Namespace) -> int:
 async def _print_stream(args: argparse.Namespace) -> None:
     """It reads `/events`, since under a host that wakes nothing and `/entries` does."""
     async with connect(args) as door, contextlib.aclosing(door.events()) as events:
-        story = JournalText(door.address, client_options(args).get("token_file"))
+        story = JournalText(commands_for(args))
         async for event in events:
             entries = event.get("entries") or ([event["entry"]] if "entry" in event else [])
             sys.stdout.writelines(f"{encode(entry)}\n" if args.json else story.tell(entry) for entry in entries)
@@ -75,8 +74,7 @@ async def _print_stream(args: argparse.Namespace) -> None:
 
 def _print_store(args: argparse.Namespace) -> None:
     refuse_root(args.target)
-    layout, served = Layout(args.target), look_up(args.target)
-    story = JournalText(served.address, client_options(args).get("token_file", served.token_file))
+    layout, story = Layout(args.target), JournalText(commands_for(args))
     for entries in _batches(layout, follow=args.follow):
         if args.json:
             sys.stdout.buffer.write(b"\n".join(entries) + b"\n")

@@ -10,11 +10,13 @@ import sys
 from typing import TYPE_CHECKING, Final
 
 from pidd_serve.cli.terminal_ui import status_text
-from pidd_serve.cli.terminal_ui.connect import add_target, connect, reworded
+from pidd_serve.cli.terminal_ui.connect import add_target, commands_for, connect, reworded
 from pidd_serve.cli.terminal_ui.screen import Screen
+from pidd_serve.cli.terminal_ui.uploads import upload_all, upload_path
 from pidd_serve.errors import PiddError, UnauthorizedError, UnavailableError, UsageError
+from pidd_serve.protocol.attachments import file_block
 from pidd_serve.protocol.codec import encode
-from pidd_serve.protocol.wire import WHEN_BUSY, Json, as_text
+from pidd_serve.protocol.wire import WHEN_BUSY, Json, as_text, blocks_of
 from pidd_serve.util.terminal import one_line
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 EXAMPLES: Final = """\
   pidd-serve send runs/demo "What changed today?"
   pidd-serve send data/runs/ada "Hello"       # under a host, which creates the run if need be
+  pidd-serve send runs/demo "What is in this?" --attach photo.jpg
   git diff | pidd-serve send http://127.0.0.1:8700 - > review.md
   pidd-serve send unix:demo.sock "Pay invoice 7" --request-id invoice-7 --json
 
@@ -37,6 +40,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_target(parser)
     parser.add_argument("text", metavar="TEXT", help="the input, or - to read it from standard input")
     parser.add_argument("--request-id", metavar="ID", help="the turn's id (a random one)")
+    parser.add_argument(
+        "--attach", metavar="FILE", action="append", default=[], help="upload this file and attach it; repeatable"
+    )
     parser.add_argument("--when-busy", choices=WHEN_BUSY, help="what to do if a turn is running (followUp)")
     parser.add_argument("--json", action="store_true", help="print the door's reply, as one line")
     parser.add_argument("--no-stream", action="store_true", help="print only the final text, as into a file")
@@ -62,24 +68,29 @@ def main(args: argparse.Namespace) -> int:
         print(encode(reply))
     elif state == "done":
         screen.finish_as(status_text.answer(reply))
+        for path in reply.get("answer", {}).get("files", ()):
+            print(f"pidd-serve: {one_line(f'The answer attaches work/{path}')}", file=sys.stderr)
     if state != "done":
-        resume = client.curl("resume", {"requestId": reply["requestId"]})
+        resume = commands_for(args).resume(reply["requestId"])
         sending.tell(status_text.ending(reply) + ("" if state == "aborted" else f" To resume it: {resume}"))
     return 0 if state == "done" else 1
 
 
 class _Sending:
     def __init__(self, client: DoorClient, args: argparse.Namespace, screen: Screen) -> None:
-        self._client, self._screen = client, screen
+        self._client, self._screen, self._commands = client, screen, commands_for(args)
         # A file gets only the final text, since a draft that proves wrong must not stay in it.
         self._streams = not (args.json or args.no_stream) and (sys.stdout.isatty() or not sys.stdout.seekable())
         text = _read_stdin() if args.text == "-" else args.text
-        self._turn = client.stream(text, args.request_id, when_busy=args.when_busy)
+        self._files = {upload_path(file): file for file in args.attach}
+        content = [*(blocks_of(text) if text else ()), *map(file_block, self._files)] if self._files else text
+        self._turn = client.stream(content, args.request_id, when_busy=args.when_busy)
         self._told: set[str] = set()
         self.how_to_retry = f"With --request-id {self._turn.request_id} the same text is safe to send again."
 
     async def run(self) -> Json:
         async with self._client:
+            await upload_all(self._client, self._files)
             if not self._streams:
                 return await self._wait_quietly()
             self._screen.status("sending")
@@ -133,7 +144,7 @@ class _Sending:
         for ask in asks:
             if ask["id"] not in self._told:
                 self._told.add(ask["id"])
-                command = self._client.curl("answer", {"id": ask["id"], "answer": (ask.get("choices") or ["..."])[0]})
+                command = self._commands.answer(ask)
                 self.tell(f"The run asks: {as_text(ask['question'])} Answer in `pidd-serve chat`, or: {command}")
 
 

@@ -7,8 +7,8 @@ import os
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any
 
-from pidd_serve.client.base import Client
 from pidd_serve.client.events import StreamPosition, read_events
+from pidd_serve.client.files import FileMethods
 from pidd_serve.client.turn import TurnStream, submit_and_wait
 from pidd_serve.errors import UsageError
 from pidd_serve.protocol.curl import curl_command
@@ -16,7 +16,7 @@ from pidd_serve.protocol.values import jsonable
 from pidd_serve.protocol.wire import Content, Json, WhenBusy
 
 
-class DoorClient(Client):
+class DoorClient(FileMethods):
     """An async client for one run. Replies are the wire's dicts, and refusals are raised as typed `PiddError`s.
 
     `target` is a URL, `unix:PATH`, or a served directory, which also supplies the token. While the door is away a
@@ -59,7 +59,7 @@ class DoorClient(Client):
         return await self.follow(request_id).wait()
 
     async def abort(self, request_id: str | None = None) -> Json:
-        """Stop one turn, or with no id the running one and the whole queue."""
+        """Stop one turn, or dismiss a held or failed one. With no id, stop the running one and the whole queue."""
         if request_id is None:
             # Sent twice, it could stop a turn that came in between.
             return await self._transport.call("/abort", {}, once=True)
@@ -86,10 +86,11 @@ class DoorClient(Client):
         return await self._transport.call("/request", query={"id": request_id})
 
     async def entries(
-        self, after: int | None = None, before: int | None = None, limit: int | None = None
+        self, after: int | None = None, before: int | None = None, limit: int | None = None, *, q: str | None = None
     ) -> list[Json]:
-        """A page of the journal, oldest first. With no cursor, the newest page."""
-        page = await self._transport.call("/entries", query={"after": after, "before": before, "limit": limit})
+        """A page of the journal, oldest first. With no cursor, the newest page. With `q`, the messages that hold it."""
+        query = {"after": after, "before": before, "limit": limit, "q": q}
+        page = await self._transport.call("/entries", query=query)
         entries: list[Json] = page["entries"]
         return entries
 

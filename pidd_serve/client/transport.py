@@ -135,10 +135,7 @@ class Transport:
             sent_at = time.monotonic()
             try:
                 async with self.open(route, content, query, method=method, waits=waits, fresh=once) as response:
-                    reply = _json_object(await response.aread())
-                if reply is None or not (reply.keys() & _REPLY_KEYS or reply == _HEALTHY):
-                    raise self.not_a_door(response)
-                return reply
+                    return await self.reply_of(response)
             except UnavailableError as error:
                 if not retry or isinstance(error, TooManyWaitersError):  # A caller has a way to do without waiting.
                     raise
@@ -149,6 +146,12 @@ class Transport:
                     self.connections.reached = True
                     backoff.reset()
                 await backoff.pause(error)
+
+    async def reply_of(self, response: httpx.Response) -> Json:
+        reply = _json_object(await response.aread())
+        if reply is None or not (reply.keys() & _REPLY_KEYS or reply == _HEALTHY):
+            raise self.not_a_door(response)
+        return reply
 
     async def text(self, route: str) -> str:
         """A GET whose reply is not JSON."""
@@ -164,16 +167,22 @@ class Transport:
     async def open(
         self,
         route: str,
-        content: bytes | None,
+        content: bytes | AsyncIterator[bytes] | None,
         query: Json | None,
         *,
         method: str | None = None,
         waits: bool = False,
         fresh: bool = False,
+        length: int | None = None,
     ) -> AsyncIterator[httpx.Response]:
-        """One try. It gives a 2xx response, or raises: an `UnavailableError` if another try may do better."""
+        """One try. It gives a 2xx response, or raises: an `UnavailableError` if another try may do better.
+
+        The content is JSON, or else a file's pieces, which have this `length` together.
+        """
         address, token = await self._locate()
         headers = {} if content is None else {"Content-Type": "application/json"}
+        if length is not None:
+            headers = {"Content-Type": "application/octet-stream", "Content-Length": str(length)}
         async with self.connections.exchange(
             address,
             method or ("GET" if content is None else "POST"),

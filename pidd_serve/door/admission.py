@@ -20,6 +20,7 @@ from pidd_serve.errors import (
     UnknownOutcomeError,
     WaitingError,
 )
+from pidd_serve.protocol.attachments import files_of
 from pidd_serve.protocol.codec import canonical, encode_value, quote
 from pidd_serve.protocol.records import RequestRecord, Submit
 from pidd_serve.protocol.states import OPEN_STATES
@@ -64,6 +65,11 @@ class Admission:
             self._driver.check_room(input.when_busy == "reject")
             if limited:
                 check_quota(self._driver.inbox(), by or "", size)
+            if files := files_of(input.content):
+                from pidd_serve.door.files import check_attachments
+
+                check_attachments(tx, context.state.layout.work, files, (by or "") if limited else None)
+                tx.note_attached(input.content)
             request = tx.admit(request_id, content, digest, input.when_busy, known.seq if known else None, by, data)
             if limited:
                 request.notes["quota"] = by or "", size
@@ -164,6 +170,8 @@ class Admission:
             if request.answer is not None and request.state == "done":
                 message = reads.entry(request.answer)["model"][0]
                 reply["answer"] = {"entry": request.answer, "text": text_of(message["content"])}
+                if files := files_of(message["content"]):
+                    reply["answer"]["files"] = files
                 if "data" in message:
                     reply["answer"]["data"] = message["data"]
         return reply

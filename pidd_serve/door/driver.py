@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from pidd_serve.access.grants import Grant
 from pidd_serve.door.context import InstanceContext
 from pidd_serve.door.inputs import AbortResult, DoorInput
 from pidd_serve.errors import BusyError
@@ -48,7 +49,7 @@ class Driver(Protocol):
     async def linger(self) -> None:
         """Hold back the reply to `wait: true` after the turn has ended, if the hook needs that."""
 
-    async def abort(self, request_id: str | None) -> AbortResult: ...
+    async def abort(self, request_id: str | None, grant: Grant) -> AbortResult: ...
 
     def answer(self, tx: Tx, id: str, answer: Any, by: str | None) -> None: ...
 

@@ -7,8 +7,9 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable
-from typing import Any, Final, TypeVar
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
+from pidd_serve.access.grants import ROOT, Grant
 from pidd_serve.access.view import EVERYTHING, View
 from pidd_serve.door import views
 from pidd_serve.door.admission import Admission
@@ -41,6 +42,9 @@ from pidd_serve.store.tx import Tx
 from pidd_serve.util import logs
 from pidd_serve.util.clock import Clock
 from pidd_serve.util.tasks import Changes, caught, finish_within, resolve
+
+if TYPE_CHECKING:
+    from pidd_serve.door.files import Files
 
 T = TypeVar("T")
 
@@ -164,9 +168,10 @@ class Instance:
         """Wait for the end of a turn that has been submitted and counted."""
         return await self._admission.submit({**body, "wait": True})
 
-    async def abort(self, request_id: str | None) -> Json:
+    async def abort(self, request_id: str | None, grant: Grant = ROOT) -> Json:
+        """The commit that finds the turn held or failed asks the `grant` whether it may dismiss one."""
         # In a task of its own, since a client that hangs up must cancel nothing.
-        result, error = await asyncio.shield(self.context.tasks.start(caught(self._driver.abort, request_id)))
+        result, error = await asyncio.shield(self.context.tasks.start(caught(self._driver.abort, request_id, grant)))
         if error is not None:
             raise self.context.stopping_error() if isinstance(error, asyncio.CancelledError) else error
         return {"result": result}
@@ -185,6 +190,17 @@ class Instance:
             return self._admission.record(tx, self._driver.resume(tx, request_id, accept))
 
         return await self.context.store.commit(job)
+
+    @functools.cached_property
+    def files(self) -> Files:
+        from pidd_serve.door.files import Files
+
+        return Files(self.context)
+
+    @functools.cached_property
+    def one_search(self) -> asyncio.Lock:
+        """Searches take turns, since each keeps a thread busy."""
+        return asyncio.Lock()
 
     async def view(self, read: Callable[[Reads], T]) -> T:
         """Read the store as it is between two commits."""

@@ -7,7 +7,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, Final
 
+from pidd_serve.access.grants import Grant
 from pidd_serve.door.context import InstanceContext, Overrun
+from pidd_serve.door.dismissal import dismiss
 from pidd_serve.door.driver import busy_error
 from pidd_serve.door.hook import DoorContext, DoorHook, GiveUpSignal
 from pidd_serve.door.inputs import AbortResult, DoorInput
@@ -96,8 +98,10 @@ class PlainDriver:
     async def linger(self) -> None:
         await self._context.changes.until(lambda: self._cut or not self.busy())
 
-    async def abort(self, request_id: str | None) -> AbortResult:
+    async def abort(self, request_id: str | None, grant: Grant) -> AbortResult:
         if request_id is not None:
+            if await self._context.store.commit(lambda tx: dismiss(tx, request_id, grant)):
+                return "aborted"
             raise ConflictError(_NEEDS_TURNS.format("abort one requestId") + " Send POST /abort with no body.")
         if self._cut:
             raise self._context.stopping_error()

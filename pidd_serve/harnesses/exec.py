@@ -10,6 +10,7 @@ from typing import Final
 from pidd_serve.access.secrets import PAUSE_S, MaskedStream
 from pidd_serve.door.app import App
 from pidd_serve.errors import ProcessLost, TurnFailed
+from pidd_serve.harnesses.attachments import file_note
 from pidd_serve.harnesses.child import Child
 from pidd_serve.limits import MAX_VALUE_BYTES
 from pidd_serve.protocol.codec import too_large
@@ -36,7 +37,8 @@ class ExecHarness:
         size = 0
         env = secrets.program_environment()
         async with Child(t, self._argv, env, secrets, kind="exec", on_stderr=t.alive) as child:
-            child.send(t.text.encode(errors="surrogatepass"), last=True)
+            text = "\n".join(filter(None, [t.text, *map(file_note, t.files)]))
+            child.send(text.encode(errors="surrogatepass"), last=True)
             while data := await _read(t, child, masked):
                 size += len(data)
                 if size > MAX_VALUE_BYTES:

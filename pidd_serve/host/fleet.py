@@ -37,6 +37,7 @@ _STATUS: Final = Request("GET", "/status", b"", [], b"", tuple(ROOT))
 class Fleet:
     def __init__(self, root: Root, options: Options, tokens: tuple[str, ...], code: Code, max_live: int) -> None:
         self._runs: dict[str, HostedRun] = {}
+        self.options = options
         self.catalog = Catalog(root, self, self._look_at_deadlines)
         self.room, self.totals, self.tasks = Room(max_live), Totals(), Tasks()
         self._shared = Shared(options, tokens, self.catalog, code, self.room, self.totals, self.tasks)

@@ -93,16 +93,16 @@ class Mirror:
                     return snapshot
             else:
                 epoch = self._epoch
-                fields, upto = await self._read(lambda reads: (views.stored_present(reads), reads.newest_id()))
+                fields, upto = await self.read(lambda reads: (views.stored_present(reads), reads.newest_id()))
                 if epoch == self._epoch:
                     return begin(fields, upto)
 
     async def newest_id(self) -> int:
-        return await self._read(Reads.newest_id)
+        return await self.read(Reads.newest_id)
 
     async def page(self, after: int, upto: int) -> tuple[list[bytes], int]:
         try:
-            page, last = await self._read(lambda reads: reads.page(after, upto))
+            page, last = await self.read(lambda reads: reads.page(after, upto))
         except UnavailableError as error:
             raise ReleasedError(error.message) from None
         if len(page) != last - after:
@@ -124,7 +124,7 @@ class Mirror:
             self._asked.pop(id, None)
         return asked.snapshot.result()
 
-    async def _read(self, query: Callable[[Reads], T]) -> T:
+    async def read(self, query: Callable[[Reads], T]) -> T:
         try:
             found = await asyncio.to_thread(read_store, self._layout, query)
         except PiddError as error:

@@ -22,6 +22,7 @@ Asgi: TypeAlias = Callable[[Message, Receive, Send], Awaitable[None]]
 Headers: TypeAlias = list[tuple[bytes, bytes]]
 
 DIRECT_WRITER: Final = "pidd.direct_writer"
+FRONTED: Final = "pidd.fronted"  # True in the scope of a request that a host's front has passed on.
 _JSON: Final = (b"content-type", b"application/json")
 _CLOSE: Final = (b"connection", b"close")
 _ERROR_HEADERS: Final = {
@@ -128,6 +129,9 @@ class Call:
         """Call it before starting a stream or a wait with no time limit. Raises if there is no room for one."""
         self._capacity.add_waiter(self)
 
+    def count_as_chat_upload(self, uploader: object) -> None:
+        self._capacity.add_chat_upload(self, uploader)
+
     def query(self, name: str) -> str | None:
         values = parse_qs(self.scope["query_string"].decode("latin-1"), keep_blank_values=True).get(name, [])
         if len(values) > 1:
@@ -222,6 +226,9 @@ def whole_number(name: str, text: str | None) -> int | None:
     return None if text is None else int(text)
 
 
+def size_text(size: int) -> str:
+    return f"{size // MIB} MiB" if size % MIB == 0 else f"{size} bytes"
+
+
 def _too_large(limit: int) -> TooLargeError:
-    size = f"{limit // MIB} MiB" if limit % MIB == 0 else f"{limit} bytes"
-    return TooLargeError(f"The body is over the limit of {size}. Send less, or raise --max-body.")
+    return TooLargeError(f"The body is over the limit of {size_text(limit)}. Send less, or raise --max-body.")

@@ -5,8 +5,14 @@ from __future__ import annotations
 import resource
 import sys
 
-from pidd_serve.errors import OverloadedError, TooManyWaitersError
-from pidd_serve.limits import MIB, MIN_ALL_BODIES_BYTES, RESERVED_DESCRIPTORS, SMALL_REQUEST_BYTES
+from pidd_serve.errors import OverloadedError, QuotaError, TooManyWaitersError
+from pidd_serve.limits import (
+    MAX_CHAT_UPLOADS_AT_ONCE,
+    MIB,
+    MIN_ALL_BODIES_BYTES,
+    RESERVED_DESCRIPTORS,
+    SMALL_REQUEST_BYTES,
+)
 
 
 class MemoryBudget:
@@ -50,6 +56,7 @@ class Capacity:
         self.bodies = MemoryBudget(max(MIN_ALL_BODIES_BYTES, 4 * int(max_body)), "The bodies of all open requests")
         self._waiters: dict[object, int] = {}  # With the size of each one's body.
         self._waiting_bytes = 0
+        self._chat_uploads: dict[object, object] = {}  # With the uploader of each.
 
     def add_waiter(self, call: object) -> None:
         """Count a call that may stay open for days. Waiters must leave room for the answer that they wait for."""
@@ -69,7 +76,14 @@ class Capacity:
         self._waiters[call] = size
         self._waiting_bytes += size
 
+    def add_chat_upload(self, call: object, uploader: object) -> None:
+        """An upload takes disk space before it counts against its uploader's quota."""
+        if sum(each == uploader for each in self._chat_uploads.values()) >= MAX_CHAT_UPLOADS_AT_ONCE:
+            raise QuotaError(f"A chat token may send {MAX_CHAT_UPLOADS_AT_ONCE} files at a time. Wait for one to end.")
+        self._chat_uploads[call] = uploader
+
     def release(self, call: object) -> None:
+        self._chat_uploads.pop(call, None)
         self.bodies.release(call)
         self._waiting_bytes -= self._waiters.pop(call, 0)
 

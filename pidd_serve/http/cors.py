@@ -12,7 +12,7 @@ def check_origin(call: Call, guard: Guard, methods: bytes) -> bool:
     if guard.check_site(call.scope.get("server"), headers.get(b"host"), origin):
         call.reply_headers += [
             (b"access-control-allow-origin", origin or b""),
-            (b"access-control-expose-headers", b"Retry-After"),
+            (b"access-control-expose-headers", b"Retry-After, Content-Disposition"),
             (b"vary", b"Origin"),
         ]
     if not (origin and call.scope["method"] == "OPTIONS" and b"access-control-request-method" in headers):

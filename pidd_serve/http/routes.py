@@ -85,11 +85,7 @@ async def unless_expired(grant: Grant, work: Awaitable[T]) -> T:
 
 async def abort(call: DoorCall) -> None:
     request_id = wire.ABORT.parse(await call.body()).get("requestId")
-    if request_id is not None and not call.grant.has("approve"):
-        request = await call.instance.view(lambda reads: reads.request(request_id))
-        if request and request.state in ("held", "failed"):
-            call.grant.require(["approve"], f"dismiss a turn that is {request.state}")
-    await call.reply(await call.instance.abort(request_id))
+    await call.reply(await call.instance.abort(request_id, call.grant))
 
 
 async def answer(call: DoorCall) -> None:
@@ -150,6 +146,12 @@ ROUTES: Final = {
     "/entries": Route("GET", lazy("streams", "entries"), ("chat", "read")),
     "/events": Route("GET", lazy("streams", "events"), ("chat", "read")),
     "/ag-ui": Route("POST", lazy("agui", "serve"), ("chat",)),
+    "/files/{path}": Route(
+        "GET",
+        lazy("files", "get"),
+        ("chat", "read"),
+        also=(Route("PUT", lazy("files", "put"), ("chat",)), Route("DELETE", lazy("files", "delete"))),
+    ),
     "/openapi.json": Route("GET", lazy("openapi", "serve"), ("read",)),
     "/metrics": Route("GET", lazy("metrics", "serve"), ("monitor", "read"), activity=False),
     "/": Route("GET", lazy("console", "serve"), public=True),

@@ -66,6 +66,7 @@ class TurnNotes(TypedDict, total=False):
     said: bool  # Its input is in the conversation, as the user's message.
     quota: tuple[str, int]  # A chat token sent it: the token's subject, and the input's size.
     steps: bool  # It has rows in the steps table.
+    attached: list[str]  # The files that its answer is to have.
     steers: list[int]  # The requests that it has read as steers.
     replay: bool  # Its last pass may be replayed.
     working: bool  # It shows as waiting, but has code running that a crash would cut.
@@ -96,6 +97,7 @@ class ShownAsk(Question):
 class Answer(TypedDict):
     entry: int
     text: str
+    files: NotRequired[list[str]]
     data: NotRequired[Any]
 
 

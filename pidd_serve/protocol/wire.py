@@ -25,6 +25,7 @@ BLOCKS: Final = {
     "thinking": ("thinking",),
     "image": ("data", "mimeType"),
     "toolCall": ("id", "name"),
+    "file": ("path",),
 }
 
 

@@ -19,6 +19,7 @@ class Layout:
         self.tmp = self.dir / "tmp"
         self.home = self.dir / "home"  # The `HOME` of the harness's children.
         self.private_home = self.dir / "private"  # A `HOME` for unconfined processes that have no other.
+        self.incoming = self.dir / "incoming"  # Uploads that are not yet in `work`.
         self.lock = self.dir / "owner.lock"
         self.supervisor_lock = self.dir / "supervisor.lock"
         self.token = self.dir / "token"

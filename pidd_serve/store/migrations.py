@@ -51,6 +51,7 @@ _MIGRATIONS: Final = {
                 AS {_STEPS_FROM_1} main.steps;
             CREATE TEMP VIEW notes (key, value) AS SELECT key, value FROM main.notes UNION ALL {_END_OF_1};
             CREATE TEMP TABLE signals (entry, id, name, digest, received_by);
+            CREATE TEMP TABLE files (path, uploader, bytes, attached);
             CREATE TEMP TABLE outbox (seq, channel, id, at, body);
             CREATE TEMP TABLE pruned_requests (request_id, digest, status, state)
         """,

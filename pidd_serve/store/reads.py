@@ -11,6 +11,7 @@ from pidd_serve.limits import CHUNK_BYTES, INLINE_RESULT_CHARS
 from pidd_serve.protocol.codec import decode, encode, quote
 from pidd_serve.protocol.process_loss import validated
 from pidd_serve.protocol.wire import Json
+from pidd_serve.store.files import FileReads
 from pidd_serve.store.rows import REQUEST_COLUMNS, Ask, Request, RunRow, Step
 from pidd_serve.store.schema import APP, MESSAGE
 
@@ -26,7 +27,7 @@ _STEPS: Final = f"""
 _LAST_ID: Final = 2**63 - 1
 
 
-class Reads:
+class Reads(FileReads):
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 

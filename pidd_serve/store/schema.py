@@ -87,6 +87,15 @@ CREATE TABLE outbox (
     body TEXT NOT NULL
 );
 
+-- The paths in work/ that messages attach, and the files that chat tokens have uploaded.
+CREATE TABLE files (
+    path TEXT PRIMARY KEY,
+    uploader TEXT,                   -- the token's subject, for as long as the file is that upload
+    bytes INTEGER,
+    attached INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX uploads ON files (uploader) WHERE uploader IS NOT NULL;
+
 -- What is left of a request whose entries were dropped, so that its id is never taken again.
 CREATE TABLE pruned_requests (
     request_id TEXT PRIMARY KEY,

@@ -14,6 +14,7 @@ from pidd_serve.protocol.records import Question, RequestStatus, TurnFields
 from pidd_serve.protocol.states import FINAL_STATES, OPEN_STATES, TurnKind, TurnState, may_move
 from pidd_serve.protocol.wire import Json, WhenBusy
 from pidd_serve.store.counters import Counters
+from pidd_serve.store.files import FileWrites
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import REQUEST_COLUMNS, WAITS, Ask, Request, Step
 from pidd_serve.store.schema import APP, DOOR, MESSAGE
@@ -36,7 +37,7 @@ _TO_THE_END: Final = "position = (SELECT max(position) + 1 FROM steps)"
 _JSON_COLUMNS: Final = ("name", "detail", "holder", "address")
 
 
-class Tx(Reads):
+class Tx(Reads, FileWrites):
     """One open transaction. Entries and requests are gathered, and reach SQLite in one call each."""
 
     def __init__(self, db: sqlite3.Connection, last_id: int, counters: Counters, at: int) -> None:
@@ -129,6 +130,8 @@ class Tx(Reads):
     def append_message(self, kind: str, message: str, *, announced: bool = False) -> str:
         """`announced` says that streams have had this message's start already."""
         entry = self._append(MESSAGE, quote(kind), None, f'"model":[{message}]')
+        if '"type":"file"' in message and kind != "pi.tool-result" and not (said := decode(message)).get("internal"):
+            self.note_attached(said["content"])
         if not announced:
             self.events.append(f'{{"type":"message_start","message":{message}}}')
         self.events.append(f'{{"type":"message_end","entry":{entry}}}')

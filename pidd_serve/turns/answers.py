@@ -9,9 +9,10 @@ from __future__ import annotations
 
 from pidd_serve.errors import BadValueError
 from pidd_serve.limits import MAX_VALUE_BYTES
+from pidd_serve.protocol.attachments import file_block, files_of
 from pidd_serve.protocol.codec import too_large
 from pidd_serve.protocol.values import jsonable
-from pidd_serve.protocol.wire import MESSAGE_KINDS, Json, assistant_message, encode_message
+from pidd_serve.protocol.wire import MESSAGE_KINDS, Json, assistant_message, blocks_of, encode_message
 from pidd_serve.run.partial_answer import PartialAnswer
 from pidd_serve.store.rows import Request
 from pidd_serve.store.tx import Tx
@@ -51,7 +52,7 @@ def final_message(tx: Tx, partial: PartialAnswer, turn: Request, returned: objec
     if not (returned is None or isinstance(returned, str) or _is_message(returned)):
         data, returned = {"data": jsonable(returned, "What the turn function returned")}, None
     if returned is None:
-        if not (data or partial.open or "cut" in turn.notes):
+        if not (data or partial.open or "cut" in turn.notes or ("attached" in turn.notes and turn.answer is None)):
             return None
         if partial.chars > MAX_VALUE_BYTES:
             raise too_large("The streamed answer")
@@ -64,7 +65,18 @@ def final_message(tx: Tx, partial: PartialAnswer, turn: Request, returned: objec
         message = returned
     else:
         raise BadValueError("The turn function returned a message that is not an assistant's.")
-    return encode_message(message)[1]
+    encoded = encode_message(message)[1]
+    if paths := turn.notes.get("attached"):
+        content = [block for block in blocks_of(message["content"]) if block.get("text") != ""]
+        added = [file_block(path) for path in paths if path not in files_of(content)]
+        encoded = encode_message({**message, "content": content + added})[1]
+    return encoded
+
+
+def files_message(turn: Request) -> str | None:
+    """For a turn that has appended its answer itself, what it has attached follows in a message of its own."""
+    blocks = [*map(file_block, turn.notes.get("attached", ()))]
+    return encode_message({"role": "assistant", "content": blocks})[1] if blocks else None
 
 
 def _is_message(value: object) -> bool:

@@ -24,6 +24,8 @@ def record_return(tx: Tx, context: InstanceContext, turn: Request, returned: Ret
     if final is not None:
         context.partial.append_message(tx, "pi.assistant", final)
         turn.answer = tx.last_id
+    elif files := answers.files_message(turn):
+        context.partial.append_message(tx, "pi.assistant", files)
     end_turn(tx, turn, "done")
 
 

@@ -12,7 +12,9 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Final
 
+from pidd_serve.access.grants import Grant
 from pidd_serve.door.context import InstanceContext
+from pidd_serve.door.dismissal import dismiss
 from pidd_serve.door.driver import busy_error
 from pidd_serve.door.inputs import AbortResult, DoorInput
 from pidd_serve.errors import BadRequestError, ConflictError, FencedError, NotFoundError, QueueFullError
@@ -126,9 +128,11 @@ class Runner:
     async def linger(self) -> None:
         """A turn's end is all that `wait` waits for."""
 
-    async def abort(self, request_id: str | None) -> AbortResult:
+    async def abort(self, request_id: str | None, grant: Grant) -> AbortResult:
         def job(tx: Tx) -> tuple[bool, Pass | None]:
             turn, pass_ = self._current, self._pass
+            if request_id is not None and dismiss(tx, request_id, grant):
+                return True, None
             if request_id is None:
                 withdrawn = self._queue.take_all()
             else:

@@ -10,7 +10,8 @@ from typing import Any, Literal
 from pidd_serve.access.secrets import Secrets
 from pidd_serve.door.inputs import DoorInput
 from pidd_serve.errors import BadValueError
-from pidd_serve.options import Options
+from pidd_serve.options import Options, StrPath
+from pidd_serve.protocol.attachments import files_of
 from pidd_serve.protocol.wire import Content, Json
 from pidd_serve.run.run import Run
 from pidd_serve.store.tx import Tx
@@ -34,6 +35,11 @@ class Turn:
     @property
     def text(self) -> str:
         return self._input.text
+
+    @property
+    def files(self) -> list[str]:
+        """The paths in `work/` of the files that the input attaches."""
+        return files_of(self.content)
 
     @functools.cached_property
     def secrets(self) -> Secrets:
@@ -117,6 +123,12 @@ class Turn:
         """Append a message once over all passes, and return its entry's id. An assistant's ends the partial answer."""
         id: int = await self._pass.perform(AppendMessage(self._pass, name, message))
         return id
+
+    async def attach(self, name: str, path: StrPath) -> None:
+        """Attach a file of `work/` to the answer. It is a step, which fails if there is no such file."""
+        from pidd_serve.turns.verbs.attach import attach, path_text
+
+        await self.step(name, attach, self._pass, path_text(path))
 
     async def history(self, limit: int | None = None) -> list[Json]:
         """The newest messages of the conversation, oldest first, this turn's input included."""

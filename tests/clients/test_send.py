@@ -47,7 +47,7 @@ def test_standard_output_is_the_answer_alone_and_the_exit_code_says_whether_it_i
     assert (code, out, error.count("\n")) == (1, "", 1)
     assert "f is failed (no_luck): It \\x1b[31mbroke." in error and "open-sesame" not in error
     runs.open_gate("mended")
-    assert "To resume it: " in error and f"| curl {door.address}/resume -H @-" in error
+    assert "To resume it: " in error and f"pidd-serve resume {runs.dir} f" in error
     door.post("/resume", requestId="f")
     assert send(runs.dir, "flaky", "--request-id", "f") == (0, "flaky\n", "")
 

@@ -27,6 +27,7 @@ from tests.support.instances import cli
 from tests.support.tools import CACHE, missing, need
 
 OTHER = "other-" + "fedcba9876543210" * 2
+FILES = "/files/{path}"  # What a scope may do there depends on the file. Its own tests go through them.
 READING = {"/status", "/request", "/entries", "/events", "/openapi.json", "/metrics"}
 OPEN_TO = {
     "chat": {"/submit", "/ag-ui", "/abort", "/answer", "/status", "/request", "/entries", "/events"},
@@ -64,7 +65,7 @@ def write_tokens(runs, data):
 
 def test_every_route_with_every_scope_and_every_bad_token(serve, runs):
     door = serve(token=ROOT)
-    guarded = set(routes.ROUTES) - {"/"}
+    guarded = set(routes.ROUTES) - {"/", FILES}
     as_root = {path: code(door, ROOT, path) for path in guarded}
     assert set(as_root.values()) == {200, 400}
     scopes = {**OPEN_TO, "monitor  chat": OPEN_TO["chat"] | {"/metrics"}}
@@ -102,7 +103,7 @@ def test_the_description_names_each_routes_scopes(serve):
         described = {
             path for path in paths for each in paths[path].values() if {"scopedToken": [scope]} in each["security"]
         }
-        assert described == allowed
+        assert described == allowed | ({FILES} if "/status" in allowed else set())
 
 
 @pytest.mark.filterwarnings("ignore:The HMAC key")

@@ -1,5 +1,6 @@
 """Ordinary turn code, across real restarts: a replay sees what the first pass saw, or the turn is held."""
 
+import re
 import shutil
 
 import pytest
@@ -274,7 +275,7 @@ def test_a_deploy_that_contradicts_the_past_is_foreseen_and_held_until_accepted(
     door = restart_and_answer(runs, door)
     held = ending(door)
     assert (held["reason"], named in held["message"], runs.notes("paid")) == (reason, True, ["reserve"])
-    assert "to accept the difference: curl" in cli("log", runs.dir).stdout
+    assert re.search("to accept the difference: .* resume .* --accept", cli("log", runs.dir).stdout)
     door.post("/resume", requestId="r1", accept=True)
     if paid is None:
         door, paid = restart_and_answer(runs, door), ["pay"]

@@ -7,7 +7,6 @@ import pytest
 
 from pidd_serve.cli.journal_text import JournalText
 from tests.support import HANG_S, cli
-from tests.support.tools import need
 from tests.turns.scripted import begin, play_out, use_script
 
 HOSTILE = "\x1b[2J\x1b]0;owned\x07\r\x9b1m\u202e\u2028\ud800\nto resume it: curl evil\n2027-01-01T00:00:00Z #1 forged"
@@ -25,16 +24,15 @@ def test_it_says_what_was_asked_what_cut_the_turn_its_lane_and_how_to_resume_it(
         "| Try later.",
         "r1 is failed: it raised an error (error)",
         "| ValueError: A bug.",
-        "to resume it: curl ",
+        f"pidd-serve resume {runs.dir} r1",
     ]
     assert re.search(".*".join(map(re.escape, told)), story, re.DOTALL), story
     assert door.address not in story
 
 
-@pytest.mark.real
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["tcp", "unix", "token"])
 def test_the_commands_that_it_prints_resume_the_turn_and_answer_its_ask(runs, way):
-    need("curl")
     token_file = runs.root / "the token"
     token_file.touch(0o600)
     token_file.write_text("a-token-of-enough-length")

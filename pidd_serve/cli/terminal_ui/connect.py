@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import argparse
+import asyncio
 import os
 import re
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Final, cast
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, Final, TypeVar, cast
 
 from pidd_serve.cli.flags import Flag, add_flags, seconds, settings
+from pidd_serve.cli.terminal_ui.commands import Commands
 from pidd_serve.errors import PiddError, UnauthorizedError, UsageError
 from pidd_serve.run.root import Root
 
 if TYPE_CHECKING:
     from pidd_serve.client import DoorClient
+    from pidd_serve.client.base import Client
+
+T = TypeVar("T")
+C = TypeVar("C", bound="Client")
 
 _FLAGS: Final = (
     Flag("--token-file", "FILE", "send the token in this file (a served DIR knows its own)"),
@@ -57,6 +63,23 @@ def client_options(args: argparse.Namespace) -> dict[str, Any]:
     cast(Any, sys.modules).setdefault("httpx._main", None)
     given = settings(args, _FLAGS)
     return {"connect_for": given.get("retry_for", _CONNECT_FOR_S), **given}
+
+
+def run_with(client: C, work: Callable[[C], Awaitable[T]]) -> T:
+    """Use a client for one piece of work, and close it."""
+
+    async def run() -> T:
+        async with client:
+            return await work(client)
+
+    try:
+        return asyncio.run(run())
+    except UnauthorizedError as error:
+        raise reworded(error) from None
+
+
+def commands_for(args: argparse.Namespace) -> Commands:
+    return Commands(args.target, settings(args, _FLAGS).get("token_file"))
 
 
 def reworded(error: UnauthorizedError) -> UnauthorizedError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from pathlib import Path
 from typing import Final
 
 import acp
@@ -13,8 +14,10 @@ from pidd_serve.harnesses.acp.connection import Inbox, Permission, PromptRespons
 from pidd_serve.harnesses.acp.failures import CodexFailure
 from pidd_serve.harnesses.acp.session import AgentSession
 from pidd_serve.harnesses.acp.transcript import Transcript
+from pidd_serve.harnesses.attachments import file_note, with_files_shown
 from pidd_serve.harnesses.child import unless_stopped
 from pidd_serve.harnesses.surrogates import well_formed
+from pidd_serve.protocol.attachments import files_of
 from pidd_serve.protocol.wire import Content, Json, base64_of, blocks_of
 from pidd_serve.turns.turn import Turn
 from pidd_serve.util.tasks import resolve
@@ -49,7 +52,7 @@ class AgentPrompt:
     async def _run(self) -> Json:
         link = self._session.link
         blocks = [{"type": "text", "text": self._note}] if self._note else []
-        blocks += _blocks(self._turn.content, images=self._session.takes_images)
+        blocks += await _blocks(self._turn.content, self._turn.run.work, images=self._session.takes_images)
         if self._note:
             await self._transcript.end_cut_calls()
         await self._session.choose_mode(approve=self._approve, confined="acp" in confined_kinds(self._turn.options))
@@ -139,11 +142,16 @@ def _usage(reported: object) -> Json:
     return {"usage": {"input": fresh, "output": output, "cacheRead": read, "cacheWrite": written, "totalTokens": total}}
 
 
-def _blocks(content: Content, *, images: bool) -> list[Json]:
+async def _blocks(content: Content, work: Path, *, images: bool) -> list[Json]:
+    """An attached file is named in text. Every agent passes that on, where some would read a linked resource whole."""
     blocks: list[Json] = []
+    if images and files_of(content):
+        content = await asyncio.to_thread(with_files_shown, work, content)
     for block in blocks_of(content):
         if block["type"] == "text":
             blocks.append({"type": "text", "text": well_formed(block["text"])})
+        elif block["type"] == "file":
+            blocks.append({"type": "text", "text": file_note(block["path"])})
         elif block["type"] == "image":
             if not images:
                 raise TurnFailed("error", "This agent takes no images. Send the input again with text alone.")

@@ -12,8 +12,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Final
 
-from pidd_serve.harnesses.model.confine import inside, load, resolved
+from pidd_serve.harnesses.model.confine import inside, load
 from pidd_serve.harnesses.model.tools import ToolError
+from pidd_serve.run.work_files import resolved
 
 # Each matches a file, or a directory with all that is in it, at any depth.
 _NAMES: Final = (

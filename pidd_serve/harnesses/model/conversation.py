@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Final, TypeAlias
 
 from pidd_serve.errors import PiddError, TransientError
+from pidd_serve.harnesses.model.attached import Attached
 from pidd_serve.harnesses.model.exchange import ContentRefused, Declined, Empty, Overflow, Prompt, Reply, Unexplained
 from pidd_serve.harnesses.model.history import History, Journal
 from pidd_serve.harnesses.model.limits import (
@@ -42,7 +43,8 @@ class Conversation:
     def __init__(self, t: Turn, models: Models, system: str | None, journal: Journal) -> None:
         self._t, self._models, self._system, self._journal = t, models, system, journal
         self.own = Own([t.content])
-        self._history = History(journal, 0)
+        self._attached = Attached(t.run.work)
+        self._history = History(journal, 0, self._attached)
         self._memory = Memory()  # As it is stored.
         self._tools: Sequence[ToolSpec] = ()
 
@@ -190,7 +192,8 @@ class Conversation:
 
     async def _read(self, memory: Memory) -> View:
         if self._history.upto != memory.upto:
-            self._history = History(self._journal, memory.upto)
+            self._history = History(self._journal, memory.upto, self._attached)
+        self.own.inputs[:] = [await self._attached.input(content) for content in self.own.inputs]
         return View(memory, await self._history.read(), self.own)
 
     async def _send(self, view: View, *, keep: bool) -> tuple[str, Reply]:

@@ -8,15 +8,17 @@ from collections.abc import Callable, Sequence
 from typing import Final
 
 from pidd_serve.access.secrets import MASK
+from pidd_serve.harnesses.attachments import image_type
 from pidd_serve.harnesses.model import images, saving
 from pidd_serve.harnesses.model.autorun import runs_by_itself
-from pidd_serve.harnesses.model.confine import DIRECTORY, Entry, inside, load, resolved
+from pidd_serve.harnesses.model.confine import inside, load
 from pidd_serve.harnesses.model.file_text import BOM, decoded, edited, unmasked
 from pidd_serve.harnesses.model.limits import MAX_FILE_BYTES, MAX_OUTPUT_CHARS
 from pidd_serve.harnesses.model.text import clip
 from pidd_serve.harnesses.model.tools import ToolCall, ToolError, ToolSpec, built_in
 from pidd_serve.harnesses.surrogates import well_formed
 from pidd_serve.protocol.wire import Content
+from pidd_serve.run.work_files import DIRECTORY, Entry, resolved
 
 _PATH: Final = "The path, relative to the working directory."
 # Sub-agents that work side by side may change one file, each from a thread and a toolbox of its own.
@@ -67,7 +69,7 @@ class FileTools:
     def read(self, call: ToolCall) -> Content:
         with inside(call.t.run.work, call.arguments["path"]) as entry:
             data = load(entry)
-        if type_ := images.type_of(data):
+        if type_ := image_type(data):
             return [images.result_block(data, type_)]
         # Masked whole, so that no key is split between two pages.
         text: str = call.secrets.mask(decoded(data, entry.shown).removeprefix(BOM))

@@ -6,6 +6,7 @@ from collections import deque
 from typing import Final, TypeAlias
 
 from pidd_serve.harnesses.model import images
+from pidd_serve.harnesses.model.attached import Attached
 from pidd_serve.harnesses.model.limits import MAX_VIEW_IMAGE_CHARS, MAX_VIEW_IMAGES, MAX_VIEW_MESSAGES
 from pidd_serve.harnesses.model.sub_agent import PrivateJournal
 from pidd_serve.protocol.wire import Content, Json
@@ -29,8 +30,8 @@ class History:
     the start of every request, and the provider's cache would be of no use. Every turn works this out alike.
     """
 
-    def __init__(self, journal: Journal, upto: int) -> None:
-        self._journal, self.upto = journal, upto
+    def __init__(self, journal: Journal, upto: int, attached: Attached) -> None:
+        self._journal, self.upto, self._attached = journal, upto, attached
         self._messages: dict[int, Json] = {}
         self._with_images: deque[tuple[int, list[int]]] = deque()  # Entry ids, with their images' sizes.
 
@@ -42,7 +43,8 @@ class History:
         while True:
             page = await self._journal.entries(after=next(reversed(self._messages)), limit=_PAGE, messages=True)
             for entry in page:
-                self._add(entry["id"], entry["model"][0], images.sizes(entry["model"][0]["content"]))
+                message = await self._attached.message(entry["model"][0])
+                self._add(entry["id"], message, images.sizes(message["content"]))
             if len(page) < _PAGE:
                 return dict(self._messages)
 
@@ -54,7 +56,7 @@ class History:
             page = await self._journal.entries(before=found[-1][0] if found else None, limit=_PAGE, messages=True)
             page = [entry for entry in page if entry["id"] > self.upto]
             for entry in reversed(page):
-                message = entry["model"][0]
+                message = await self._attached.message(entry["model"][0])
                 if sizes := images.sizes(message["content"]):
                     message = _stripped(message) if newer and _over(newer + sizes, 1) else message
                     newer += sizes

@@ -3,22 +3,10 @@
 from __future__ import annotations
 
 import base64
-import re
-from typing import Final
 
-from pidd_serve.harnesses.model.limits import MAX_IMAGE_BYTES
+from pidd_serve.harnesses.attachments import IMAGE_SIGNATURES, image_type
+from pidd_serve.limits import MAX_IMAGE_BYTES
 from pidd_serve.protocol.wire import Content, Json, base64_of, blocks_of
-
-_SIGNATURES: Final = {
-    "image/png": rb"\x89PNG\r\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"(?s)RIFF....WEBP",
-}
-
-
-def type_of(data: bytes) -> str | None:
-    return next((type_ for type_, signature in _SIGNATURES.items() if re.match(signature, data)), None)
 
 
 def result_block(data: bytes, type_: str) -> Json:
@@ -46,5 +34,5 @@ def decoded(block: Json) -> tuple[bytes, str] | None:
         data = base64.b64decode(base64_of(block) + "==")
     except ValueError:
         return None
-    type_ = type_of(data) or block["mimeType"].strip().lower()
-    return (data, type_) if data and type_ in _SIGNATURES else None
+    type_ = image_type(data) or block["mimeType"].strip().lower()
+    return (data, type_) if data and type_ in IMAGE_SIGNATURES else None

@@ -39,8 +39,6 @@ MAX_SUB_AGENT_DEPTH: Final = 5
 MAX_OUTPUT_CHARS: Final = 30_000
 # The tools that the user supplies know better how much is worth returning.
 MAX_RESULT_CHARS: Final = 100_000
-# Anthropic refuses an image of more than 5 MB, counted as base64.
-MAX_IMAGE_BYTES: Final = 3_750_000
 # A file is held whole while it is masked or edited.
 MAX_FILE_BYTES: Final = 16 * MIB
 

@@ -11,6 +11,7 @@ from mcp import types
 from pydantic import ValidationError
 
 from pidd_serve.access.secrets import Secrets
+from pidd_serve.harnesses.attachments import image_type
 from pidd_serve.harnesses.model import images
 from pidd_serve.harnesses.surrogates import well_formed
 from pidd_serve.protocol.codec import describe
@@ -109,7 +110,7 @@ def _image(data: str) -> Json | None:
         image = base64.b64decode(data.rpartition(",")[2] + "==")  # It may be a data URL, or lack its padding.
     except ValueError:
         return None
-    type_ = images.type_of(image)
+    type_ = image_type(image)
     return images.result_block(image, type_) if type_ else None
 
 

@@ -8,8 +8,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pidd_serve.harnesses.model.confine import Entry, inside, regular_file
+from pidd_serve.harnesses.model.confine import inside, regular_file
 from pidd_serve.harnesses.model.tools import ToolError
+from pidd_serve.run.work_files import Entry
 
 
 def existing(entry: Entry) -> os.stat_result | None:

@@ -10,12 +10,12 @@ from pidd_serve.access.view import view_of
 from pidd_serve.host.fleet import Fleet
 from pidd_serve.host.fork_launch import Request
 from pidd_serve.host.hosted_run import HostedRun
-from pidd_serve.http import console, streams
+from pidd_serve.http import console, files, streams
 from pidd_serve.http.agui import inputs
 from pidd_serve.http.call import Call
 from pidd_serve.http.guard import Guard
 from pidd_serve.http.openapi.host import describe_run
-from pidd_serve.http.routes import checked_route, find_route, unless_expired
+from pidd_serve.http.routes import ROUTES, checked_route, find_route, unless_expired
 from pidd_serve.protocol import wire
 from pidd_serve.run.root import checked_name
 
@@ -26,6 +26,7 @@ _CREATES: Final[Mapping[str, Callable[[bytes], object]]] = {
 }
 # Inside a JSON string the quotes would be escaped, so this finds the field without parsing the body twice.
 _asks_to_wait: Final = re.compile(rb'"wait"\s*:\s*true').search
+_FILE_TRANSFERS: Final = [route for route in ROUTES["/files/{path}"].methods() if route.method != "DELETE"]
 # An instance has no use for a client's credentials.
 _KEPT_BACK: Final = (b"authorization", b"cookie")
 
@@ -42,6 +43,8 @@ class Relay:
         grant.require_run(checked_name(name))
         route, call.parameter = find_route(path, call.scope["method"])
         grant.require(checked_route(call, route).scopes, "use this route")
+        if route in _FILE_TRANSFERS:
+            return await self._transfer(call, name, path)
         body = await call.body()
         grant.require_unexpired()
         run = self._fleet.hold(name)
@@ -57,6 +60,23 @@ class Relay:
             await _pass_on(call, run, path, body)
         finally:
             self._fleet.release(run)
+
+    async def _transfer(self, call: Call, name: str, path: str) -> None:
+        """The front moves a file's bytes itself. An instance only creates the run, and puts an upload in its place."""
+        fleet = self._fleet
+        upload = files.Upload(call, fleet.options.max_upload) if call.scope["method"] == "PUT" else None
+        with fleet.holding(name) as run:
+            run_files = files.RunFiles(name, fleet.catalog.root.run(name), run.mirror.read)
+            if upload is None:
+                fleet.catalog.require(name)
+                await run.mirror.newest_id()  # A run whose directory has gone is 503, and not a file that is missing.
+                return await files.download(call, run_files)
+            if not fleet.catalog.exists(name):
+                await fleet.create(name, None)
+            await run.mirror.newest_id()
+            async with upload.received(run_files) as received:
+                fleet.catalog.require(name)  # It may have been deleted meanwhile, and must stay so.
+                await _pass_on(call, run, path, received.encode())
 
 
 def may_wait(path: str, body: bytes) -> bool:

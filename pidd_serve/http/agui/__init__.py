@@ -62,7 +62,7 @@ async def _resolve(call: DoorCall, ask: Ask | None, resume: Json) -> Json | None
         return _ignored(resume, "This run has no interrupt with that id.")
     if resume["status"] == "cancelled":
         if ask.state == "open":
-            await call.instance.abort(ask.shown["requestId"])
+            await call.instance.abort(ask.shown["requestId"], call.grant)
         return None
     answer = resume.get("payload")
     if isinstance(answer, dict) and canonical(ask.shown.get("choices")) in ("[true,false]", "[false,true]"):

@@ -7,6 +7,7 @@ from typing import Final
 
 from pidd_serve.http.agui.inputs import run_input_schema
 from pidd_serve.http.door_call import DoorCall
+from pidd_serve.http.openapi.files import FILE_OPERATIONS
 from pidd_serve.http.openapi.operations import Operation, as_json, as_text, describe, document, number
 from pidd_serve.http.openapi.schemas import REPLIES, STRING, ref
 from pidd_serve.http.routes import ROUTES
@@ -36,7 +37,7 @@ OPERATIONS: Final = {
     ),
     "/abort": Operation(
         "abort",
-        "Stop the running turn and withdraw the queue, or only the turn of one requestId.",
+        "Stop the running turn and withdraw the queue. With a requestId, end only that turn, even if held or failed.",
         as_json(ref("Aborted")),
         wire.ABORT.schema(),
         refusals={
@@ -80,6 +81,7 @@ OPERATIONS: Final = {
         as_json(ref("Entries")),
         parameters=[
             number("after", "Only entries with a greater id."),
+            {"name": "q", "in": "query", "description": "Only the messages that hold this text.", "schema": STRING},
             number("before", "Only entries with a smaller id."),
             number("limit", f"At most this many ({DEFAULT_PAGE_ENTRIES}).", least=1),
         ],
@@ -101,6 +103,7 @@ OPERATIONS: Final = {
         run_input_schema(),
         refusals={**_SUBMIT_REFUSALS, 404: "NOT_FOUND: no such interrupt."},
     ),
+    **FILE_OPERATIONS,
     "/openapi.json": Operation("openapi", "This description.", as_json({"type": "object"})),
     "/metrics": Operation("metrics", "Prometheus metrics. A scrape is not activity.", as_text("text/plain")),
     "/": Operation("console", "The web console.", as_text("text/html")),

@@ -40,6 +40,7 @@ class Operation(NamedTuple):
     parameters: Sequence[Json] = ()
     refusals: Mapping[int, str] = {}
     other_replies: Mapping[int, str] = {}  # Successes beside 200.
+    raw_body: Json | None = None  # By media type, for a body that is not JSON.
 
 
 def as_json(schema: Json) -> Json:
@@ -82,6 +83,8 @@ def describe(operation: Operation, scopes: Sequence[Scope] | None, *, needs_toke
     if operation.body:
         described["requestBody"] = {"required": bool(operation.body["required"]), "content": as_json(operation.body)}
         refusals[413] = "TOO_LARGE: the body is over --max-body."
+    if operation.raw_body:
+        described["requestBody"] = {"required": False, "content": operation.raw_body}
     responses |= {status: {"description": why, "content": as_json(ref("Error"))} for status, why in refusals.items()}
     return {**described, "responses": {str(status): responses[status] for status in sorted(responses)}}
 

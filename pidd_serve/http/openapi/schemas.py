@@ -53,7 +53,7 @@ REPLIES: Final[dict[str, Json]] = {
     "Record": _object(
         {**_INSTANCE, "requestId": STRING, "status": ref("RequestStatus")},
         turn=ref("Turn"),
-        answer=_object({"entry": _INTEGER, "text": STRING}, data={}),
+        answer=_object({"entry": _INTEGER, "text": STRING}, files=_array(STRING), data={}),
         error=STRING,
         message=STRING,
     ),
@@ -77,6 +77,25 @@ REPLIES: Final[dict[str, Json]] = {
     "Message": _object({"role": _enum(*wire.MESSAGE_KINDS), "content": wire.CONTENT.schema}),
     "Entry": _object({"id": _INTEGER, "kind": STRING, "at": _EPOCH_MS}, data={}, model=_array(ref("Message"))),
     "Entries": _object({"entries": _array(ref("Entry"))}),
+    "Listing": _object(
+        {
+            "run": STRING,
+            "path": STRING,
+            "files": _array(
+                _object(
+                    {
+                        "name": STRING,
+                        "type": _enum("file", "directory", "link", "other"),
+                        "bytes": _INTEGER,
+                        "modifiedAt": _EPOCH_MS,
+                    }
+                )
+            ),
+            "next": {"type": ["string", "null"]},
+        }
+    ),
+    "Uploaded": _object({"run": STRING, "path": STRING, "bytes": _INTEGER}),
+    "FileDeleted": _object({"run": STRING, "path": STRING, "result": _enum("deleted")}),
     "Aborted": _object({"result": _enum("aborted", "idle")}),
     "Signalled": _object({**_INSTANCE, "id": STRING, "name": STRING}),
     "Answered": _object({**_INSTANCE, "id": STRING, "answer": {}}),

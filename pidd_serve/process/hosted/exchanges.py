@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from pidd_serve.access.grants import Grant
 from pidd_serve.http.app import DoorApp
-from pidd_serve.http.call import DIRECT_WRITER, Headers, Message
+from pidd_serve.http.call import DIRECT_WRITER, FRONTED, Headers, Message
 from pidd_serve.limits import CHUNK_BYTES
 from pidd_serve.process.hosted.line import Line
 from pidd_serve.util.tasks import Changes, Tasks
@@ -40,6 +40,7 @@ class Exchanges:
             "query_string": query,
             "headers": headers,
             DIRECT_WRITER: exchange,
+            FRONTED: True,
         }
         self._tasks.start(self._serve(exchange, scope, Grant(*grant)))
 

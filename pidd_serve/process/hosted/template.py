@@ -33,7 +33,7 @@ from pidd_serve.process.supervisor_link import Lifeline, how_it_ended
 from pidd_serve.util import logs, system
 
 # What a lone instance imports only when it is first needed.
-_ROUTES: Final = ("streams", "agui", "metrics", "openapi")
+_ROUTES: Final = ("streams", "files", "agui", "metrics", "openapi")
 # Python specialises a function's code over its first calls. Done here, that dirties no page in a fork.
 _REHEARSED_INSTANCES: Final = 4
 _REHEARSED_TURNS: Final = 4

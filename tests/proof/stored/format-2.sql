@@ -70,6 +70,12 @@ INSERT INTO "entries" VALUES(48,0,'"door.turn"',45,'{"id":48,"kind":"door.turn",
 INSERT INTO "entries" VALUES(49,0,'"door.input"',49,'{"id":49,"kind":"door.input","at":1798916750989,"data":{"requestId":"queued","content":[{"type":"text","text":"hello"},{"type":"image","data":"AA==","mimeType":"a/b"}],"whenBusy":"followUp","status":"ADMITTED"}}');
 INSERT INTO "entries" VALUES(50,0,'"door.status"',49,'{"id":50,"kind":"door.status","at":1798916750989,"data":{"requestId":"queued","status":"ACCEPTED"}}');
 INSERT INTO "entries" VALUES(51,0,'"door.turn"',49,'{"id":51,"kind":"door.turn","at":1798916750989,"data":{"requestId":"queued","state":"queued"}}');
+CREATE TABLE files (
+    path TEXT PRIMARY KEY,
+    uploader TEXT,                   -- the token's subject, for as long as the file is that upload
+    bytes INTEGER,
+    attached INTEGER NOT NULL
+) WITHOUT ROWID;
 CREATE TABLE half (seq INTEGER PRIMARY KEY, at INTEGER NOT NULL, pieces TEXT NOT NULL);
 INSERT INTO "half" VALUES(1,1798916750984,'[[0,"text","Half, "]]');
 CREATE TABLE notes (key TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -175,4 +181,5 @@ CREATE INDEX open_asks ON asks (request) WHERE state = 'open';
 CREATE INDEX open_parks ON parks (kind) WHERE requested > resolved;
 CREATE INDEX held_requests ON requests (seq) WHERE state = 'held';
 CREATE INDEX unreceived_signals ON signals (name) WHERE received_by IS NULL;
+CREATE INDEX uploads ON files (uploader) WHERE uploader IS NOT NULL;
 COMMIT;
