@@ -1,0 +1,77 @@
+"""`GET /entries?q=`."""
+
+import threading
+
+from pidd_serve.http import search
+from pidd_serve.limits import MAX_SEARCH_CHARS
+from pidd_serve.store.search import Search
+
+
+def found(door, q, **cursor):
+    reply = door.http.get("/entries", params={"q": q, **cursor})
+    assert reply.status_code == 200, reply.text
+    return reply.json()["entries"]
+
+
+def asked(door, q):
+    return [entry["model"][0]["content"] for entry in found(door, q) if entry["kind"] == "pi.user"]
+
+
+def test_it_finds_text_in_any_case_and_script_and_never_json(place):
+    cases = {
+        "Hello World": ["hello", "O W"],
+        "Привет, МИР": ["привет", "мир"],
+        "Straße in ΟΔΟΣ": ["STRASSE", "οδος"],
+        "Cafe\u0301 İstanbul": ["CAFÉ", "istanbul"],
+        "漢字 😀 \U00010400": ["字", "😀", "\U00010428"],
+        'a "quote"\nC:\\new 100% a_b': ['"QUOTE"\n', "\\new", "0%", "a_b", "\\", "%", "_"],
+        "nul\0after \ud800": ["\0AFTER"],
+    }
+    for number, text in enumerate(cases):
+        place.door.turn(f"r{number}", text)
+    for text, queries in cases.items():
+        for q in queries:
+            assert asked(place.door, q) == [text], q
+    for q in ("role", "content", "assistant", "stop", '":"', "u043", "{", "h%d", "h_llo", "' OR 1=1 --", "r1"):
+        assert found(place.door, q) == [], q
+    for q in ("", "x" * (MAX_SEARCH_CHARS + 1)):
+        assert place.door.http.get("/entries", params={"q": q}).status_code == 400
+
+
+def test_it_is_paged_both_ways(lone, monkeypatch):
+    monkeypatch.setattr(search, "_IDS_PER_READ", 7)
+    for number in range(6):
+        lone.door.turn(f"r{number}", "needle" if number % 3 else "hay")
+    every = found(lone.door, "needle")
+    assert [entry["kind"] for entry in every] == ["pi.user", "pi.assistant"] * 4
+    assert found(lone.door, "needle", limit=3) == every[-3:]
+    assert found(lone.door, "needle", limit=3, before=every[-3]["id"]) == every[-6:-3]
+    assert found(lone.door, "needle", limit=3, after=every[0]["id"]) == every[1:4]
+    assert found(lone.door, "needle", after=every[0]["id"], before=every[2]["id"]) == every[1:2]
+
+
+def test_chat_matches_only_what_it_may_see(lone):
+    chat = lone.scoped("chat")
+    chat.turn("r", "think")
+    assert [entry["kind"] for entry in found(lone.door, "private")] == ["pi.tool-result", "pi.assistant"]
+    assert found(chat, "private") == []
+    assert len(shown := found(chat, "think")) == 2 and "private" not in str(shown)
+
+
+def test_turns_go_on_during_a_search(lone, later, monkeypatch):
+    searching, turn_ended, holds = threading.Event(), threading.Event(), Search._holds
+
+    def slowly(self, entry):
+        searching.set()
+        turn_ended.wait()
+        return holds(self, entry)
+
+    monkeypatch.setattr(Search, "_holds", slowly)
+    lone.door.turn("first", "needle")
+    result = later(found, lone.door, "needle")
+    searching.wait()
+    try:
+        assert lone.door.turn("second", "needle")["turn"]["state"] == "done"
+    finally:
+        turn_ended.set()
+    assert len(result.result()) == 2
