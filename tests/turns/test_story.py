@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from pidd_serve.cli.journal_text import JournalText
+from pidd_serve.cli.terminal_ui.commands import Commands
 from tests.support import HANG_S, cli
 from tests.turns.scripted import begin, play_out, use_script
 
@@ -99,6 +100,6 @@ def test_it_offers_no_resume_for_a_plain_hooks_turn():
         "data": {"requestId": "r1", "state": "held", "reason": "process_lost"},
     }
     assert (
-        JournalText(None, None).tell(held)
+        JournalText(Commands("run", None)).tell(held)
         == "1970-01-01T00:00:00Z #3 r1 is held: its process was lost (process_lost)\n"
     )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Final
 
 from pidd_serve.access.view import view_of
+from pidd_serve.errors import NotFoundError
 from pidd_serve.host.fleet import Fleet
 from pidd_serve.host.fork_launch import Request
 from pidd_serve.host.hosted_run import HostedRun
@@ -74,9 +75,13 @@ class Relay:
             if not fleet.catalog.exists(name):
                 await fleet.create(name, None)
             await run.mirror.newest_id()
-            async with upload.received(run_files) as received:
-                fleet.catalog.require(name)  # It may have been deleted meanwhile, and must stay so.
-                await _pass_on(call, run, path, received.encode())
+            try:
+                async with upload.received(run_files) as received:
+                    fleet.catalog.require(name)  # It may have been deleted meanwhile, and must stay so.
+                    await _pass_on(call, run, path, received.encode())
+            except NotFoundError:
+                fleet.catalog.require(name)
+                raise
 
 
 def may_wait(path: str, body: bytes) -> bool:
