@@ -24,6 +24,7 @@ def begin(claim: DirectoryLock) -> None:
         found = (*_strays(layout), *_walk(layout.work, layout.tmp, layout.home))
         _mark(layout, [os.path.relpath(path, layout.dir) for path in found])
     claim.lock_owner_file()
+    layout.seen.unlink(missing_ok=True)  # Of an earlier run in this directory.
     layout.work.mkdir(exist_ok=True)
     layout.tmp.mkdir(exist_ok=True)
     layout.home.mkdir(0o700, exist_ok=True)
@@ -90,6 +91,7 @@ def _strays(layout: Layout) -> list[Path]:
     """The files, links and directories at the top of the run's directory that are not ours."""
     ours = {layout.work, layout.tmp, layout.home, layout.private_home, layout.store.parent}
     ours |= {layout.lock, layout.supervisor_lock, layout.token, layout.token_link}
+    ours.add(layout.seen)
     return [path for path in layout.dir.iterdir() if path not in ours and not path.is_socket()]
 
 

@@ -80,7 +80,7 @@ def _disarm(tx: Tx) -> None:
     partial.cut(tx)
     for turn in (*tx.settle_leftovers(), *tx.resumable_turns()):
         tx.end_turn(turn, "aborted")
-    tx.update_run(name=None, generation=0, status="sleeping", detail=None, holder=None, address=None)
+    tx.update_run(name=None, generation=0, status="sleeping", detail=None, holder=None, address=None, identity=None)
     signals.drop_unreceived(tx)
     for key in tx.timers():
         tx.set_timer(key, None)

@@ -25,6 +25,7 @@ class Layout:
         self.token = self.dir / "token"
         self.token_link = self.dir / "token-file"  # Points to the token file that the run was last served with.
         self.store = self.dir / "store" / "run.sqlite"
+        self.seen = self.dir / "store.seen"  # How far the store had come. Outside store/, which may be put back.
         self.children = self.store.with_name("children.json")
         # A new run's store is built as `draft`, and `creating` stands until it has its real name.
         self.draft = self.store.with_name("draft.sqlite")

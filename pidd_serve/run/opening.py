@@ -14,11 +14,13 @@ from pidd_serve.options import StrPath
 from pidd_serve.protocol.codec import describe
 from pidd_serve.run import creation
 from pidd_serve.run.children import Children
+from pidd_serve.run.copies import Cause, Evidence
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.lock import DirectoryLock
-from pidd_serve.run.record import this_holder
+from pidd_serve.run.record import held_elsewhere, this_holder
 from pidd_serve.run.run import Run
 from pidd_serve.run.state import OpenRun
+from pidd_serve.run.witness import Progress, Witness, mark_restored
 from pidd_serve.store import outside, schema
 from pidd_serve.store.rows import Request
 from pidd_serve.store.tx import Tx
@@ -35,7 +37,9 @@ class RunClaim:
         self._layout = Layout(dir)
         self._lock = DirectoryLock(self._layout)
         self._store: Store | None = None
+        self._witness = Witness(self._layout)
         self._entered = False
+        self.restored: Cause | None = None  # Why this open is a restore, if it is one.
         self.children: Children | None = None
         self.local_check = "not_checked"  # What was seen of the last instance's children, before they were killed.
 
@@ -58,9 +62,15 @@ class RunClaim:
             else:
                 await self._create(children, seed, id, from_dir, clock)
             layout.creating.unlink(missing_ok=True)
+            evidence = self._evidence = Evidence(layout)
+            self.restored = outside.read(layout.store, evidence.cause)
+            if self.restored:  # Opening the store wipes out some of the evidence, and we may die before we act on it.
+                mark_restored(layout)
         store = self._store = await Store.open(layout.store, layout.lock, clock)
         self._name = id or store.read_now(lambda reads: reads.run().name)
-        self._run = OpenRun(layout, store, children, self._name or layout.dir.name, store.generation + 1)
+        # Past all that the directory has seen, so that no later backup of the lost generations passes for the newest.
+        generation = max(store.generation, evidence.seen.progress.generation) + 1
+        self._run = OpenRun(layout, store, children, self._name or layout.dir.name, generation)
         return self._run
 
     def enter(self, tx: Tx, address: str | None = None) -> list[Request]:
@@ -74,8 +84,23 @@ class RunClaim:
             status="running" if before.status == "sleeping" else before.status,
             holder=this_holder(),
             address=address or before.address,
+            identity=self._evidence.identity,
         )
+        tx.after.append(self._begin_witnessing)
+        if self.restored:
+            from pidd_serve.run.restoring import restore
+
+            restore(tx, self.restored)
         return tx.settle_leftovers()
+
+    def _begin_witnessing(self) -> None:
+        store = self._run.store
+        store.subscribers.append(lambda tx: self._witness.advance(tx.last_id))
+        try:
+            self._witness.renew(Progress(store.generation, store.last_id), sync=bool(self.restored))
+        except OSError as error:
+            if self.restored:  # The mark would make the next open a restore too, and hold the work that we take.
+                store.raise_fence(f"Cannot write {self._layout.seen} ({error})")
 
     def abandon(self) -> None:
         """Let go of a run that was claimed and never prepared."""
@@ -91,7 +116,10 @@ class RunClaim:
             if store and self._entered and not store.fence:
                 with contextlib.suppress(FencedError):  # It stays on the store, for the caller to raise.
                     await store.commit(_leave)
+                    with contextlib.suppress(OSError):
+                        self._witness.renew(Progress(store.generation, store.last_id, released=True))
         finally:
+            self._witness.close()
             if store:
                 await store.close()
             if not keep_lock:
@@ -145,6 +173,8 @@ async def _without_orphans(layout: Layout) -> Children:
     """Check a claimed run, and kill the children that its last instance left."""
     if layout.has_run():
         outside.check(layout.store)
+        if layout.children.exists() and held_elsewhere(layout):  # They are the original's, and no orphans.
+            layout.children.unlink()
     children = Children(layout.children)
     if survivors := await children.kill_orphans():
         raise HeldError(

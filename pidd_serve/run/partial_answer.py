@@ -11,6 +11,7 @@ from pidd_serve.protocol.codec import encode, quote
 from pidd_serve.protocol.turn_filter import partial_events
 from pidd_serve.protocol.wire import Json
 from pidd_serve.store.reads import Reads
+from pidd_serve.store.rows import Request
 from pidd_serve.store.tx import Tx
 
 _START: Final = '{"type":"message_start","message":{"role":"assistant","content":[]}}'
@@ -98,6 +99,14 @@ class PartialAnswer:
         if self.open:
             tx.append_message("pi.assistant", encode({**self.message(tx), "stopReason": stop_reason}), announced=True)
             self.drop(tx)
+
+    def cut_for(self, tx: Tx, turn: Request, stop_reason: str = "aborted") -> None:
+        """Cut a turn's answer, and note where to find the part of it that a replay will not stream again."""
+        kept = turn.notes.pop("kept", 0)
+        if self.open:
+            self.cut(tx, stop_reason)
+            if kept:
+                turn.notes.setdefault("cut", []).append([tx.last_id, kept])
 
     def drop(self, tx: Tx) -> None:
         if self._on_disk:

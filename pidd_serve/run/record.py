@@ -10,6 +10,7 @@ from pidd_serve.errors import UsageError
 from pidd_serve.options import StrPath
 from pidd_serve.protocol.records import StoredHolder
 from pidd_serve.protocol.wire import REQUEST_ID, Json
+from pidd_serve.run.copies import Evidence
 from pidd_serve.run.layout import Layout
 from pidd_serve.store import outside
 from pidd_serve.store.reads import Reads
@@ -53,6 +54,17 @@ def record_of(layout: Layout, reads: Reads) -> RunRecord:
         wakeAt=wake_at(run, reads.timers(), reads.leading_turn(), attended=bool(holder and holder["alive"])),
         detail=run.detail,
     )
+
+
+def held_elsewhere(layout: Layout) -> bool:
+    """Whether this is a copy of a run whose instance still lives."""
+    evidence = Evidence(layout)
+
+    def look(reads: Reads) -> bool:
+        holder = reads.run().holder
+        return bool(holder and _alive(holder) and evidence.cause(reads))
+
+    return outside.read(layout.store, look)
 
 
 def read_address(dir: StrPath) -> str | None:

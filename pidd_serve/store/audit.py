@@ -30,6 +30,7 @@ MAX_VIOLATIONS_KEPT: Final = 100
 # What reading a value of the wrong shape can raise.
 _MALFORMED: Final = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 _ABOUT_THE_RUN: Final = (
+    "door.restored",
     "door.wake",
     "door.signal",
     "door.schedule",

@@ -47,6 +47,11 @@ class Reads(FileReads):
         name, generation, status, detail, holder, address, changed_at = row
         return RunRow(decode(name), generation, status, decode(detail), decode(holder), decode(address), changed_at)
 
+    def identity(self) -> list[list[int]] | None:
+        """Of the files that the store was in when it was last opened."""
+        identity: list[list[int]] | None = decode(self._one("SELECT identity FROM run"))
+        return identity
+
     def note(self, key: str) -> Any:
         return decode(self._one("SELECT value FROM notes WHERE key = ?", quote(key)) or "null")
 

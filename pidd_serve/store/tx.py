@@ -34,7 +34,7 @@ _NOTE_STEP: Final = """
     ON CONFLICT (request, name) DO UPDATE SET cancelled = coalesce(excluded.cancelled, cancelled)
 """
 _TO_THE_END: Final = "position = (SELECT max(position) + 1 FROM steps)"
-_JSON_COLUMNS: Final = ("name", "detail", "holder", "address")
+_JSON_COLUMNS: Final = ("name", "detail", "holder", "address", "identity")
 
 
 class Tx(Reads, FileWrites):

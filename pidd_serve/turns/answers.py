@@ -27,14 +27,6 @@ def keep(tx: Tx, partial: PartialAnswer, turn: Request, heard: int) -> None:
     tx.save(turn)
 
 
-def cut(tx: Tx, partial: PartialAnswer, turn: Request, stop_reason: str = "aborted") -> None:
-    kept = turn.notes.pop("kept", 0)
-    if partial.open:
-        partial.cut(tx, stop_reason)
-        if kept:
-            turn.notes.setdefault("cut", []).append([tx.last_id, kept])
-
-
 def appended(tx: Tx, turn: Request, heard: int) -> None:
     """The newest entry is an assistant message. It is the turn's answer so far, in place of all that was streamed."""
     turn.answer, turn.notes["heard"] = tx.last_id, heard

@@ -2,7 +2,6 @@
 
 import contextlib
 import resource
-import shutil
 import socket
 import subprocess
 from collections import Counter
@@ -15,6 +14,7 @@ pytest.register_assert_rewrite("tests.proof.ledger", "tests.proof.keeper", "test
 from tests.proof.keeper import Keeper  # noqa: E402
 from tests.proof.story import CHAPTERS  # noqa: E402
 from tests.support import HANG_S  # noqa: E402
+from tests.support.files import clone  # noqa: E402
 from tests.support.tools import need  # noqa: E402
 
 
@@ -50,7 +50,7 @@ def before(tmp_path_factory):
     def state(name):
         while len(states) <= list(CHAPTERS).index(name):
             chapter = list(CHAPTERS.values())[len(states) - 1]
-            root = shutil.copytree(states[-1], tmp_path_factory.mktemp("story"), dirs_exist_ok=True)
+            root = clone(states[-1], tmp_path_factory.mktemp("story"), dirs_exist_ok=True)
             with Keeper(root, chapter.app, *chapter.args) as keeper:
                 chapter.play(keeper)
                 chapter.end(keeper)

@@ -78,8 +78,9 @@ static int change(const char *call, const char *path, int is_point) {
 static int write_fails(int fd) {
     char path[PATH_MAX];
     if (!fd_counts(fd, path)) return 0;
-    /* SQLite's shared memory is no part of a commit, and must not stand in for the log's first write. */
-    if (change("write", path, ends_with(path, "-shm") ? 0 : atomic_exchange(&synced, 0))) return 1;
+    /* SQLite's shared memory and the witness are no part of a commit, and must not stand in for the log's first write. */
+    int aside = ends_with(path, "-shm") || ends_with(path, "/store.seen") || ends_with(path, "/store.seen.new");
+    if (change("write", path, aside ? 0 : atomic_exchange(&synced, 0))) return 1;
     if (struck) tell("wrote", path);
     return 0;
 }

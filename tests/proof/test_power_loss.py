@@ -16,7 +16,7 @@ from tests.proof.ledger import Journal, Ledger
 from tests.proof.story import CHAPTERS, finish
 from tests.proof.trace import moments, strace
 from tests.support import until
-from tests.support.files import contents
+from tests.support.files import adopt, clone, contents
 from tests.support.instances import COMMAND
 from tests.support.tools import need
 
@@ -28,7 +28,7 @@ class Recording:
     """A traced process, the disk that it started with, and all that it has told the world so far."""
 
     def __init__(self, state, scratch):
-        self.root = shutil.copytree(state, scratch / "live", ignore=shutil.ignore_patterns("*.log"))
+        self.root = clone(state, scratch / "live", ignore=shutil.ignore_patterns("*.log"))
         self.disk, self.ledger = Disk(self.root), Ledger()
         self.outputs = 0
         self._scratch, self._trace = scratch, scratch / "trace"
@@ -122,7 +122,9 @@ def test_the_story_goes_on_after_a_power_cut_in_any_sync(name, recording, count)
     chapter = CHAPTERS[name]
     for node in recording.syncs():
         half = node.with_writes(node.pending[: len(node.pending) // 2]) if isinstance(node, File) else None
-        with Keeper(recording.after_cut(node, half), chapter.app, *chapter.args) as keeper:
+        root = recording.after_cut(node, half)
+        adopt(root / "run")  # It stands for the same disk.
+        with Keeper(root, chapter.app, *chapter.args) as keeper:
             keeper.ledger.entries += recording.ledger.entries
             keeper.ledger.replies += recording.ledger.replies
             chapter.play(keeper)

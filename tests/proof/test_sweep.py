@@ -15,7 +15,7 @@ from tests.proof.ledger import Journal
 from tests.proof.stored.make import HERE, restore
 from tests.proof.story import CHAPTERS, TURNS_APP, answer_of, finish
 from tests.support import Runs, cli, until
-from tests.support.files import contents
+from tests.support.files import clone, contents
 
 pytestmark = [pytest.mark.proof, pytest.mark.timeout(1200)]
 each_mode = pytest.mark.parametrize("mode", ["kill-before", "kill-after", "sync-fails", "disk-full"])
@@ -26,7 +26,7 @@ class Fault:
 
     def __init__(self, shim, mode, at, state, root):
         self.mode = mode
-        self.root = shutil.copytree(state, root, ignore=shutil.ignore_patterns("*.log"))
+        self.root = clone(state, root, ignore=shutil.ignore_patterns("*.log"))
         self._log = root / "fault.log"
         self.env = {
             "LD_PRELOAD": str(shim),

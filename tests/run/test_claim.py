@@ -20,7 +20,7 @@ async def test_a_new_run_is_a_private_directory_named_like_the_run(tmp_path):
     async with open_run(dir) as run:
         assert (run.id, run.dir, run.work, run.generation) == ("alpha", dir, dir / "work", 1)
     assert stat.S_IMODE(dir.stat().st_mode) == 0o700
-    assert sorted(os.listdir(dir)) == ["home", "owner.lock", "store", "tmp", "work"]
+    assert sorted(os.listdir(dir)) == ["home", "owner.lock", "store", "store.seen", "tmp", "work"]
     assert os.listdir(dir / "store") == ["run.sqlite"]
 
 

@@ -12,7 +12,6 @@ from pidd_serve.errors import BadValueError, TransientError
 from pidd_serve.protocol.codec import decode, encode_value
 from pidd_serve.store.rows import Step
 from pidd_serve.store.tx import Tx
-from pidd_serve.turns import answers
 from pidd_serve.turns.endings import Interrupted, decide_next, ending_of, interruption_of, main_error, spend
 from pidd_serve.turns.replay import differences
 from pidd_serve.turns.replay.lifecycle import Phase
@@ -201,7 +200,7 @@ class StepCall(_Call):
                 return
             pass_.save(tx, self, retry)
             if inner.streamed:
-                answers.cut(tx, context.partial, turn)
+                context.partial.cut_for(tx, turn)
             if "lane" in turn.turn:  # Another step's.
                 tx.move_turn(turn, "running")
             fields = spend(turn, interruption, decision)

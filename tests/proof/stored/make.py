@@ -57,5 +57,6 @@ def restore(name, dir):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as root, closing(Runs(root)) as runs:
         play(runs)
+        sql(runs.dir, "UPDATE run SET identity = 'null'")  # Or every later release would rightly take it for a copy.
         with open(HERE / f"format-{FORMAT}.sql", "x") as file:
             file.writelines(f"{line}\n" for line in dump(Layout(runs.dir).store))
