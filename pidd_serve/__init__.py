@@ -66,6 +66,7 @@ if TYPE_CHECKING:
     from pidd_serve.turns.hook import Turns
     from pidd_serve.turns.lanes import Lanes
     from pidd_serve.turns.turn import Turn
+    from pidd_serve.turns.verbs.retrying import retrying
 
 __all__ = [
     "App",
@@ -133,6 +134,7 @@ __all__ = [
     "make_token",
     "open_run",
     "read_run_status",
+    "retrying",
     "serve_run",
 ]
 
@@ -154,6 +156,7 @@ _MODULES = {
     "turns.hook": ("Turns",),
     "turns.lanes": ("Lanes",),
     "turns.turn": ("Turn",),
+    "turns.verbs.retrying": ("retrying",),
 }
 
 if not TYPE_CHECKING:  # Or a misspelt name would pass the user's type checker.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Literal, ParamSpec, TypeVar, overload
 
 from pidd_serve.access.secrets import Secrets
 from pidd_serve.door.inputs import DoorInput
@@ -21,6 +21,9 @@ from pidd_serve.turns.verbs.calls import EffectCall, StepCall
 from pidd_serve.turns.verbs.conversation import AppendMessage, History, HoldIfCut, Steers
 from pidd_serve.turns.verbs.receive import Receive
 from pidd_serve.turns.verbs.waits import Ask, Sleep
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Turn:
@@ -84,10 +87,21 @@ class Turn:
 
     # Durable verbs. Once the pass is ending, a verb neither starts nor returns: its caller is cancelled.
 
+    @overload
+    async def step(self, name: str, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
+    async def step(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
     async def step(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Call `fn` and store its result. It runs again only if it was cut midway, or raised `TransientError`."""
+        """Call `fn` and store its result. It runs again only if it was cut midway, or raised `TransientError`.
+
+        The result is JSON, or on every pass of the type that `fn`'s return annotation names.
+        """
         return await self._pass.perform(StepCall(self._pass, name, fn, args, kwargs))
 
+    @overload
+    async def effect(self, name: str, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
+    async def effect(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
     async def effect(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call `fn` at most once, over all restarts, and store its result."""
         return await self._pass.perform(EffectCall(self._pass, name, fn, args, kwargs))

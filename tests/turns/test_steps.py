@@ -174,7 +174,7 @@ async def raising(error):
 
 
 MISTAKES = {
-    "result of the step 'tags' is not JSON": lambda t: t.step("tags", set),
+    "result of the step 'tags' is not JSON": lambda t: t.step("tags", lambda: {1}),
     "result of the effect 'pay' is not JSON": lambda t: t.effect("pay", float, "nan"),
     "result of the step 'big' is over the limit of 32 MiB": lambda t: t.step("big", lambda: "x" * MAX_VALUE_BYTES),
     "'quote' is used twice": twice,

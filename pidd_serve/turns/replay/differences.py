@@ -14,6 +14,13 @@ _MEND: Final = "Deploy code that fits what is stored, and resume the turn."
 _CALLS: Final = ("step", "effect")
 
 
+class Contradiction(Exception):
+    """A difference that shows only when a stored result is read. The pass holds its turn, and no code sees this."""
+
+    def __init__(self, held: Ended) -> None:
+        self.held = held
+
+
 def of_verb(verb: Verb, stored: Step) -> Ended | None:
     """If a verb does not fit the row that is stored under its name."""
     if stored.is_placeholder:
@@ -25,11 +32,12 @@ def of_verb(verb: Verb, stored: Step) -> Ended | None:
         if not (stored.kind in _CALLS and verb.kind in _CALLS and stored.has_result):
             return Ended("held", "code_changed", f"{what} {_MEND}")  # Its stored outcome is of no use to this verb.
         found = "code_changed", what, verb.kind
-    if found is None:
-        return None
-    reason, what, digest = found
-    message = f"{what} {_MEND} Or resume it with accept: true, to go on with the stored outcome of {verb.name!r}."
-    return Ended("held", reason, message, difference={"changed": verb.name, "digest": digest})
+    return None if found is None else of_change(verb.name, *found)
+
+
+def of_change(name: str, reason: str, what: str, digest: str) -> Ended:
+    message = f"{what} {_MEND} Or resume it with accept: true, to go on with the stored outcome of {name!r}."
+    return Ended("held", reason, message, difference={"changed": name, "digest": digest})
 
 
 def of_new_verb(verb: Verb, unmet: Collection[Step]) -> Ended:

@@ -138,7 +138,11 @@ class Pass:
                 scheduler.pending.remove(verb)
                 if verb.inner:
                     verb.inner.finished = True
-        return verb.result(verb.step.value if verb.step and verb.loaded is None else verb.loaded)
+        try:
+            return verb.result(verb.step.value if verb.step and verb.loaded is None else verb.loaded)
+        except differences.Contradiction as contradiction:
+            self.close(contradiction.held)
+        await self._refuse(verb)
 
     def _enter_step(self, scope: Scope) -> bool:
         """A step's function calls a verb. Returns whether it may."""

@@ -64,7 +64,7 @@ class Invocation(NamedTuple):
         return next((f"{name}, a {type(old).__name__}" for name, old, new in named if not _same(old, new, set())), None)
 
 
-def _fields(value: object) -> dict[str, Any] | None:
+def fields_of(value: object) -> dict[str, Any] | None:
     """The public fields of a dataclass or a model that is compared by value. None for anything else."""
     kind: Any = type(value)
     names: Iterable[str]
@@ -166,7 +166,7 @@ class _Digester:
             return f"set[{','.join(sorted(map(spell, value)))}]"
         if isinstance(value, bytearray | memoryview):
             return repr(bytes(value))
-        items = value if isinstance(value, dict | types.MappingProxyType) else _fields(value)
+        items = value if isinstance(value, dict | types.MappingProxyType) else fields_of(value)
         if items is None:
             return f"<{type(value).__qualname__}>"
         return f"{{{','.join(sorted(f'{spell(key)}:{spell(each)}' for key, each in items.items()))}}}"
@@ -199,7 +199,7 @@ def _copy(value: Any, copies: dict[int, Any], depth: int) -> Any:
             if type(each) not in _PLAIN:
                 twin[key] = _copy(each, copies, depth)
         return twin
-    if (fields := _fields(value)) is None:
+    if (fields := fields_of(value)) is None:
         return value
     twin = copies[id(value)] = copy.copy(value)
     extras = getattr(twin, "model_extra", None) or {}
@@ -222,10 +222,10 @@ def _same(old: Any, new: Any, compared: set[tuple[int, int]]) -> bool:
         return True
     if type(old) is not type(new):
         return False
-    if isinstance(old, (*_SEQUENCES, dict)) or _fields(old) is not None:
+    if isinstance(old, (*_SEQUENCES, dict)) or fields_of(old) is not None:
         compared.add((id(old), id(new)))
         if isinstance(old, _SEQUENCES):
             return len(old) == len(new) and all(_same(*pair, compared) for pair in zip(old, new, strict=True))
-        before, after = (each if isinstance(each, dict) else _fields(each) or {} for each in (old, new))
+        before, after = (each if isinstance(each, dict) else fields_of(each) or {} for each in (old, new))
         return before.keys() == after.keys() and all(_same(each, after[key], compared) for key, each in before.items())
     return (type(old) in _PLAIN or isinstance(old, (set, frozenset, bytearray, numbers.Number, *_TIMES))) and old == new

@@ -9,18 +9,22 @@ from collections.abc import Callable
 from typing import Any
 
 from pidd_serve.errors import BadValueError, TransientError
-from pidd_serve.protocol.codec import decode, encode_value
+from pidd_serve.protocol.codec import decode, describe
 from pidd_serve.store.rows import Step
 from pidd_serve.store.tx import Tx
 from pidd_serve.turns.endings import Interrupted, decide_next, ending_of, interruption_of, main_error, spend
+from pidd_serve.turns.lanes import Lanes
 from pidd_serve.turns.replay import differences
 from pidd_serve.turns.replay.lifecycle import Phase
 from pidd_serve.turns.replay.passes import Pass
 from pidd_serve.turns.replay.scope import Scope, current
 from pidd_serve.turns.replay.verb import Stage, Verb
+from pidd_serve.turns.resuming import is_accepted
 from pidd_serve.turns.verbs import failures
 from pidd_serve.turns.verbs.arguments import Invocation
 from pidd_serve.turns.verbs.functions import call
+from pidd_serve.turns.verbs.results import results_of
+from pidd_serve.turns.verbs.retrying import Retrying
 from pidd_serve.util.tasks import finish_within
 
 
@@ -39,11 +43,17 @@ class _Call(Verb):
                 f"The {self.kind} {name!r} needs a function, not {type(fn).__name__}. "
                 f"Write t.{self.kind}(name, fn, argument), not t.{self.kind}(name, fn(argument))."
             )
-        self.name, self._pass, self._given = name, pass_, (fn, args, kwargs)
+        given = Invocation.of(fn, args, kwargs)
+        self._policy: Retrying | None = None
+        while isinstance(given.fn, Retrying):
+            self._policy, given = self._policy or given.fn, Invocation.of(given.fn.fn, given.args, given.kwargs)
+        self.name, self._pass, self._given, self._results = name, pass_, given, results_of(given.fn)
 
     def prepare(self) -> None:
         """Other branches may change the arguments before the function starts, or while it runs."""
-        self._invocation, self._variables = Invocation.of(*self._given).copy(), contextvars.copy_context()
+        if self._results.hopeless and (self.step is None or self.step.is_placeholder):
+            raise BadValueError(f"The {self.kind} {self.name!r} was not started. {self._results.fault}")
+        self._invocation, self._variables = self._given.copy(), contextvars.copy_context()
 
     def abandon(self) -> None:
         if self._task is not None and self._has_begun:
@@ -54,7 +64,13 @@ class _Call(Verb):
         """It always comes from the stored form, so that the first pass sees what a replay will."""
         if self.step and self.step.state == "failed":
             raise failures.error_for(self.name, decode(value), self._raised)
-        return decode(value)
+        try:
+            return self._results.load(value, f"The stored result of the {self.kind} {self.name!r}")
+        except BadValueError as error:
+            held = differences.of_change(self.name, "replay_diverged", error.message, "result")
+            if is_accepted(self._pass.context, self._pass.turn, held):
+                return decode(value)
+            raise differences.Contradiction(held) from None
 
     def _run(self) -> None:
         pass_, branches = self._pass, self._pass.scheduler.branches
@@ -101,7 +117,7 @@ class _Call(Verb):
                 "change would be lost. Have it work on a copy, and return the new value."
             )
             return self.row("failed", failures.unusable(message))
-        value = encode_value(returned, f"The result of the {self.kind} {self.name!r}")
+        value = self._results.dump(returned, f"The result of the {self.kind} {self.name!r}")
         return Step(self.name, self.kind, "done", self.scope.name, value)
 
     def _keep_output(self, inner: Scope) -> None:
@@ -128,6 +144,7 @@ class StepCall(_Call):
     _interruption: Interrupted | None = None  # A transient failure that is yet to be recorded.
     _failures: int = 0  # Since it last succeeded or was resumed.
     _timer: int | None = None
+    _lanes: Lanes | None = None  # Its own policy, for the failure that is to be recorded.
 
     def enter(self) -> Stage:
         retry = decode(self.step.value or "null") if self.step and self.step.is_placeholder else None
@@ -157,9 +174,9 @@ class StepCall(_Call):
             return
         if raised is not None:
             pass_.recorder.forget_cancellations_of(pass_.past.names_inside(self.name))
-        if raised is not None and isinstance(error := main_error(raised), TransientError):
+        if raised is not None and (interruption := self._as_interruption(main_error(raised))):
             inner.abandoned = True
-            return self._try_again(interruption_of(error, pass_.context, pass_.output.at))
+            return self._try_again(interruption)
         if raised is None and self._diverged_inside():
             return
         try:
@@ -177,6 +194,16 @@ class StepCall(_Call):
 
     # A transient failure is retried here, so the code around the step does not move on.
 
+    def _as_interruption(self, error: BaseException) -> Interrupted | None:
+        """None if the failure is the step's result."""
+        context = self._pass.context
+        if self._policy is None:
+            return interruption_of(error, context, self._pass.output.at) if isinstance(error, TransientError) else None
+        if (delay_s := self._policy.delay_s(error, self._failures + 1)) is None:
+            return None
+        self._lanes = Lanes(failures=self._policy.attempts - 1, failure_delay=(delay_s, delay_s))
+        return Interrupted("transient", context.secrets().mask(describe(error)))
+
     def _try_again(self, interruption: Interrupted) -> None:
         scheduler = self._pass.scheduler
         for verb in scheduler.pending.inside(self.name):
@@ -188,7 +215,8 @@ class StepCall(_Call):
 
     def _record_failure(self, interruption: Interrupted) -> None:
         pass_, turn, context = self._pass, self._pass.turn, self._pass.context
-        decision = decide_next(turn, interruption, pass_.lanes, context.clock.now_ms(), replay=pass_.replayable)
+        lanes, may_retry = (self._lanes, True) if self._lanes else (pass_.lanes, pass_.replayable)
+        decision = decide_next(turn, interruption, lanes, context.clock.now_ms(), replay=may_retry)
         if decision.state != "waiting":
             return pass_.close(interruption)
         self._interruption, self._failures, self.deadline = None, self._failures + 1, decision.wake_at
@@ -229,7 +257,12 @@ class EffectCall(_Call):
 
     def __init__(self, pass_: Pass, name: str, fn: Callable[..., Any], args: Any, kwargs: Any) -> None:
         super().__init__(pass_, name, fn, args, kwargs)
-        self._digest = Invocation.of(fn, args, kwargs).digest(pass_.context.run.dir)
+        if self._policy:
+            raise BadValueError(
+                f"The effect {name!r} is called at most once, so it cannot be retrying. If it is safe to repeat, "
+                "make it a step."
+            )
+        self._digest = self._given.digest(pass_.context.run.dir)
 
     def difference(self, stored: Step) -> tuple[str, str, str] | None:
         if stored.digest in (None, self._digest):  # Format 1 stored no digests.
