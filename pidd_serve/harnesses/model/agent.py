@@ -82,7 +82,7 @@ class ModelAgent:
     async def __call__(self, t: Turn) -> Json:
         """Returns the final message, which `Turns` appends. A typed answer is its `data`, and as JSON its text."""
         with self._setup.models.budget.covering_sub_agents():
-            return _final_message(await Loop(t, self._setup, self._output).run())
+            return final_message(await Loop(t, self._setup, self._output).run())
 
     @overload
     async def run(self, t: Turn, name: str, prompt: Content, output: type[T]) -> T: ...
@@ -97,7 +97,7 @@ class ModelAgent:
         view, wanted = SubAgentTurn(t, name, prompt), self._output if output is None else _output_for(output)
         with self._setup.models.budget.covering_sub_agents():
             answer = await Loop(view, self._setup, wanted, view.journal).run()
-        text = text_of(_final_message(answer)["content"])
+        text = text_of(final_message(answer)["content"])
         # A stored answer has no verdict if a deploy has added the type since.
         return wanted.value(answer.verdict or wanted.read_text(text)) if wanted else text
 
@@ -125,7 +125,7 @@ def _output_for(type_: Any) -> Output | None:
     return Output(type_)
 
 
-def _final_message(answer: Answer) -> Json:
+def final_message(answer: Answer) -> Json:
     message, verdict = answer
     if verdict is None:
         return message

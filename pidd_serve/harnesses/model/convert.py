@@ -40,11 +40,11 @@ def outgoing(prompt: Prompt, model: str, *, ids_may_repeat: bool) -> list[ai.Mod
             _fit_ids(unanswered, set() if own and ids_may_repeat else ids, own=own)
             ids.update(call.tool_call_id for call in unanswered)
         elif message["role"] == "user":
-            parts.append(ai.UserPromptPart(_content(message)))
+            parts.append(ai.UserPromptPart(content_of(message)))
         else:
             outcome: Any = "failed" if message["isError"] else "success"
             call = unanswered.pop(0)
-            parts.append(ai.ToolReturnPart(call.tool_name, _content(message), call.tool_call_id, outcome=outcome))
+            parts.append(ai.ToolReturnPart(call.tool_name, content_of(message), call.tool_call_id, outcome=outcome))
     return [*sent, ai.ModelRequest(parts)]
 
 
@@ -58,7 +58,7 @@ def _fit_ids(calls: list[ai.ToolCallPart], taken: set[str], *, own: bool) -> Non
         taken.add(id)
 
 
-def _content(message: Json) -> str | list[str | ai.BinaryContent]:
+def content_of(message: Json) -> str | list[str | ai.BinaryContent]:
     texts, pictures = [], []
     for block in message["content"]:
         if block["type"] == "text":
@@ -156,3 +156,22 @@ def _arguments(part: ai.ToolCallPart, secrets: Secrets) -> tuple[Json, str | Non
     if isinstance(arguments, dict):
         return arguments, None
     return {}, f"The arguments are not a valid JSON object. They begin {encode(secrets.mask(text)[:200])}."
+
+
+def news(event: ai.ModelResponseStreamEvent) -> tuple[str, str]:
+    """The type of block that an event adds to, and what it adds."""
+    if isinstance(event, ai.PartDeltaEvent):
+        if isinstance(event.delta, ai.TextPartDelta):
+            return "text", event.delta.content_delta
+        if isinstance(event.delta, ai.ThinkingPartDelta):
+            return "thinking", event.delta.content_delta or ""
+        if isinstance(event.delta, ai.ToolCallPartDelta):
+            return "toolCall", str(event.delta.args_delta or "")
+    elif isinstance(event, ai.PartStartEvent):
+        if isinstance(event.part, ai.TextPart):
+            return "text", event.part.content
+        if isinstance(event.part, ai.ThinkingPart):
+            return "thinking", event.part.content
+        if isinstance(event.part, ai.ToolCallPart):
+            return "toolCall", f"{event.part.tool_name}{event.part.args or ''}"
+    return "", ""

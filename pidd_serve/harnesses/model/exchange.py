@@ -35,6 +35,13 @@ class Reply:
     unreadable: dict[int, str] = field(default_factory=dict)  # Why a tool call cannot be used, by its block's index.
     streamed: list[tuple[str, str]] = field(default_factory=list)  # Each piece that clients saw, after its type.
 
+    def message(self, model: str) -> Json:
+        """As the journal has it."""
+        calls = any(block["type"] == "toolCall" for block in self.content)
+        stop_reason = "length" if self.cut_short else "toolUse" if calls else "stop"
+        message = {"role": "assistant", "content": self.content, "stopReason": stop_reason, "model": model}
+        return message | {name: value for name, value in (("usage", self.usage), (NATIVE, self.native)) if value}
+
 
 class Refused(TurnFailed):
     """The provider will not take this request, however often it is sent."""

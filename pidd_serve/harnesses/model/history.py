@@ -30,8 +30,9 @@ class History:
     the start of every request, and the provider's cache would be of no use. Every turn works this out alike.
     """
 
-    def __init__(self, journal: Journal, upto: int, attached: Attached) -> None:
-        self._journal, self.upto, self._attached = journal, upto, attached
+    def __init__(self, journal: Journal, upto: int, attached: Attached, before: int | None = None) -> None:
+        """With `before`, it ends ahead of that entry."""
+        self._journal, self.upto, self._attached, self._before = journal, upto, attached, before
         self._messages: dict[int, Json] = {}
         self._with_images: deque[tuple[int, list[int]]] = deque()  # Entry ids, with their images' sizes.
 
@@ -41,7 +42,7 @@ class History:
             await self._read_back()
             return dict(self._messages)
         while True:
-            page = await self._journal.entries(after=next(reversed(self._messages)), limit=_PAGE, messages=True)
+            page = await self._journal.entries(next(reversed(self._messages)), self._before, limit=_PAGE, messages=True)
             for entry in page:
                 message = await self._attached.message(entry["model"][0])
                 self._add(entry["id"], message, images.sizes(message["content"]))
@@ -53,7 +54,8 @@ class History:
         found: list[tuple[int, Json, list[int]]] = []
         newer: list[int] = []  # The sizes of the images found so far.
         while len(found) < 2 * MAX_VIEW_MESSAGES:
-            page = await self._journal.entries(before=found[-1][0] if found else None, limit=_PAGE, messages=True)
+            before = found[-1][0] if found else self._before
+            page = await self._journal.entries(before=before, limit=_PAGE, messages=True)
             page = [entry for entry in page if entry["id"] > self.upto]
             for entry in reversed(page):
                 message = await self._attached.message(entry["model"][0])

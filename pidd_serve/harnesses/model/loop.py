@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pidd_serve.errors import StepFailed, TurnFailed
 from pidd_serve.harnesses.model.conversation import Conversation
-from pidd_serve.harnesses.model.exchange import NATIVE, Reply
+from pidd_serve.harnesses.model.exchange import Reply
 from pidd_serve.harnesses.model.limits import MAX_OUTPUT_TRIES
 from pidd_serve.harnesses.model.models import Models
 from pidd_serve.harnesses.model.repair import user_message
@@ -89,10 +89,8 @@ class Loop:
             for index, (place, block) in enumerate(_calls(reply.content).items(), 1)
         }
         verdict = self._output and _judge(self._output, final, reply, plans)
-        stop_reason = "length" if reply.cut_short else "toolUse" if plans else "stop"
-        message = {"role": "assistant", "content": reply.content, "stopReason": stop_reason, "model": model}
         return {
-            "message": message | _filled({"usage": reply.usage, NATIVE: reply.native}),
+            "message": reply.message(model),
             "plans": [*plans.values()],
             "atLimit": number % self._setup.max_steps == 0,
             **_filled({"output": verdict, "notes": self._private and self._private.notes}),

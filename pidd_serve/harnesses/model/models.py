@@ -73,7 +73,7 @@ class Models:
                 return choice.name, await self._insist(t, choice, prompt)
             except (TransientError, Refused, Empty) as failure:
                 failures.append(failure)
-        raise _together(failures)
+        raise together(failures)
 
     async def _insist(self, t: Turn, choice: Choice, prompt: Prompt) -> Reply:
         """Ask again after an empty reply. A model that thinks it has finished needs to be told that it has not."""
@@ -102,7 +102,7 @@ class Models:
                     await self.budget.record(t, choice, reply)
         except Exception:
             if reply.streamed:
-                await _end_half_answer(t, reply)
+                await end_half_answer(t, reply)
             raise
         return reply
 
@@ -136,7 +136,7 @@ async def _close_all(providers: dict[Choice, Lazy[Provider]]) -> None:
             await provider.value.close()
 
 
-async def _end_half_answer(t: Turn, reply: Reply) -> None:
+async def end_half_answer(t: Turn, reply: Reply) -> None:
     """Or the next attempt's stream would run on from it. A step that runs again needs new names for its attempts."""
     runs = itertools.groupby(reply.streamed, lambda piece: piece[0])
     shown = [{"type": type_, type_: "".join(text for _, text in pieces)} for type_, pieces in runs]
@@ -144,7 +144,7 @@ async def _end_half_answer(t: Turn, reply: Reply) -> None:
     await t.append_message(f"attempt-{os.urandom(8).hex()}", message)
 
 
-def _together(failures: Sequence[TransientError | Refused | Empty]) -> TransientError | Refused | Empty:
+def together(failures: Sequence[TransientError | Refused | Empty]) -> TransientError | Refused | Empty:
     """The most hopeful kind of failure, with every model's words. A retry comes as soon as any model may answer."""
     message = "\n".join(failure.message for failure in failures)
     waits = [failure.retry_after for failure in failures if isinstance(failure, TransientError)]

@@ -96,7 +96,7 @@ class Provider:
         async with asyncio.timeout(self._silence_s) as silence, request as stream:
             try:
                 async for event in stream:
-                    type_, piece = _news(event)
+                    type_, piece = convert.news(event)
                     if (chars := chars + len(piece)) > MAX_VALUE_BYTES:
                         raise TurnFailed("error", too_large(f"The reply of {self._choice.name}").message)
                     if prompt.shown and piece and type_ != "toolCall":
@@ -114,22 +114,3 @@ class Provider:
 def _refused_default(error: Exception, defaults: Mapping[str, bool]) -> str | None:
     said = str(error.body) if isinstance(error, exceptions.ModelRequestRejectedError) else ""
     return next((name for name in defaults if any(words in said for words in sdk.DEFAULTS[name])), None)
-
-
-def _news(event: ai.ModelResponseStreamEvent) -> tuple[str, str]:
-    """The type of block that an event adds to, and what it adds."""
-    if isinstance(event, ai.PartDeltaEvent):
-        if isinstance(event.delta, ai.TextPartDelta):
-            return "text", event.delta.content_delta
-        if isinstance(event.delta, ai.ThinkingPartDelta):
-            return "thinking", event.delta.content_delta or ""
-        if isinstance(event.delta, ai.ToolCallPartDelta):
-            return "toolCall", str(event.delta.args_delta or "")
-    elif isinstance(event, ai.PartStartEvent):
-        if isinstance(event.part, ai.TextPart):
-            return "text", event.part.content
-        if isinstance(event.part, ai.ThinkingPart):
-            return "thinking", event.part.content
-        if isinstance(event.part, ai.ToolCallPart):
-            return "toolCall", f"{event.part.tool_name}{event.part.args or ''}"
-    return "", ""

@@ -47,11 +47,15 @@ def build(choice: Choice, http: httpx2.AsyncClient) -> models.Model:
         # Without this, a stream that closes midway is reported as a finished answer.
         strict = {"openai_chat_streaming_requires_finish_reason": True}
         model = _with_calls_apart(cast(Any, type(model)))(model.model_name, provider=model.provider, profile=strict)
-    # These import much on first touch, which would otherwise happen on the event loop.
+    touch(model)
+    return model
+
+
+def touch(model: models.Model) -> None:
+    """These import much on first touch, which would otherwise happen on the event loop."""
     model.profile  # noqa: B018
     for resource in ("chat", "responses", "beta"):
         getattr(getattr(model, "client", None), resource, None)
-    return model
 
 
 def speaks_chat(model: models.Model) -> bool:

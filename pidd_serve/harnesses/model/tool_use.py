@@ -5,17 +5,14 @@ from __future__ import annotations
 import contextlib
 import inspect
 from collections.abc import Callable
-from typing import Final
 
 from pidd_serve.errors import EffectInterrupted, StepFailed, TurnFailed
 from pidd_serve.harnesses.model.performance import Performance, failure_text, log_failure
 from pidd_serve.harnesses.model.repair import OUTCOME_UNKNOWN
 from pidd_serve.harnesses.model.toolbox import Toolbox
-from pidd_serve.harnesses.model.tools import ToolCall, ToolError, ToolSpec, result
+from pidd_serve.harnesses.model.tools import NOT_ALLOWED, ToolCall, ToolError, ToolSpec, result
 from pidd_serve.protocol.wire import Content, Json, as_text
 from pidd_serve.turns.turn import Turn
-
-_DENIED: Final = "The user did not allow this call, and it was not run."
 
 
 class ToolUse:
@@ -45,11 +42,10 @@ class ToolUse:
     async def carry_out(self, key: str, block: Json, plan: Json) -> int:
         """Returns the id of the result's entry."""
         t, call, fault = self._t, self._call(block, f"tool-{block['name']}-{key}"), plan.get("fault")
-        question = {"tool": call.name, "toolCallId": call.id, "arguments": call.arguments}
-        denied = plan.get("approval") and not await t.ask(f"approve-{key}", question, choices=[True, False])
+        denied = plan.get("approval") and not await t.ask(f"approve-{key}", call.question(), choices=[True, False])
         call.emit("start", args=call.arguments)
         if denied:
-            outcome = result(call, _DENIED, is_error=True, outcome="denied")
+            outcome = result(call, NOT_ALLOWED, is_error=True, outcome="denied")
         elif fault:
             outcome = result(call, fault, is_error=True)
         elif plan["verb"] == "ask":
@@ -58,9 +54,7 @@ class ToolUse:
             outcome = result(call, "The answer was accepted.")
         else:
             outcome = await self._perform(call._replace(unapproved="unapproved" in plan), plan["verb"])
-        call.emit("end", isError=outcome["isError"])
-        message = {"role": "toolResult", "toolCallId": call.id, "toolName": call.name, **outcome}
-        return await t.append_message(f"result-{key}", message)
+        return await call.end(f"result-{key}", outcome)
 
     def _call(self, block: Json, scope: str) -> ToolCall:
         return ToolCall(

@@ -11,6 +11,7 @@ from pidd_serve.harnesses.model.text import clip
 from pidd_serve.protocol.wire import Content, Json, blocks_of
 from pidd_serve.turns.turn import Turn
 
+NOT_ALLOWED: Final = "The user did not allow this call, and it was not run."
 _TYPES: Final = {"string": str, "integer": int}
 # Why a call has no result of its own.
 Outcome: TypeAlias = Literal["denied", "interrupted"]
@@ -28,6 +29,16 @@ class ToolCall(NamedTuple):
 
     def emit(self, phase: Literal["start", "update", "end"], **fields: Any) -> None:
         self.t.emit({"type": f"tool_execution_{phase}", "toolCallId": self.id, "toolName": self.name, **fields})
+
+    def question(self) -> Json:
+        """For the ask by which a person allows this call."""
+        return {"tool": self.name, "toolCallId": self.id, "arguments": self.arguments}
+
+    async def end(self, name: str, outcome: Json) -> int:
+        """Append what `result` has made, under that name. Returns the entry's id."""
+        self.emit("end", isError=outcome["isError"])
+        message = {"role": "toolResult", "toolCallId": self.id, "toolName": self.name, **outcome}
+        return await self.t.append_message(name, message)
 
 
 class ToolError(Exception):

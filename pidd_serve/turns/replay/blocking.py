@@ -14,6 +14,9 @@ from typing import Any, Final
 # asyncio's classes and anyio's, by name. Whoever holds a lock is judged in its own right.
 _LOCKS: Final = frozenset({"Lock", "Semaphore", "BoundedSemaphore", "CapacityLimiter"})
 _SIGNALS: Final = frozenset({"Event", "Condition", "Barrier", "Queue", "LifoQueue", "PriorityQueue"})
+# These hand work between their own tasks through events and streams that they keep private. Each of those tasks is
+# judged in its own right.
+_FRAMEWORKS: Final = ("pydantic_ai.", "pydantic_graph.")
 
 
 class StopSignal(asyncio.Event):
@@ -34,6 +37,8 @@ def any_busy(tasks: Collection[asyncio.Task[Any]], all_tasks: Collection[asyncio
             continue
         name, owner = call.f_code.co_name, call.f_locals.get("self")
         kind = type(owner).__name__.removesuffix("Adapter")
+        if (kind in _SIGNALS or kind == "MemoryObjectReceiveStream") and _is_in_framework(task):
+            continue
         if kind in _SIGNALS:
             signals[id(owner)] = task
         elif not (kind in _LOCKS or kind in ("TaskGroup", "StopSignal")):
@@ -57,6 +62,11 @@ def _blocking_call(task: asyncio.Task[Any]) -> tuple[FrameType | None, object]:
         elif not frame.f_code.co_name.startswith("_run"):  # anyio wraps a task's coroutine in one of these.
             return frame, None
     return None, future
+
+
+def _is_in_framework(task: asyncio.Task[Any]) -> bool:
+    callers = [frame for frame in _stack(task)[0] if not _is_library(frame)]
+    return bool(callers) and _module(callers[-1]).startswith(_FRAMEWORKS)
 
 
 def _is_shield(future: object) -> bool:

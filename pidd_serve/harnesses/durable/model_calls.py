@@ -1,0 +1,176 @@
+"""One call of the agent's model, inside its step: the reply is streamed to clients, and errors are sorted."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, Final
+from urllib.parse import urlsplit
+
+from pydantic_ai import RunContext, exceptions
+from pydantic_ai import messages as ai
+from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.settings import ModelSettings
+from pydantic_core import to_jsonable_python
+
+from pidd_serve.errors import PiddError, TransientError
+from pidd_serve.harnesses.model import convert, failures, sdk
+from pidd_serve.harnesses.model.exchange import Refused, Reply
+from pidd_serve.harnesses.model.models import end_half_answer, together
+from pidd_serve.harnesses.model.shown import Shown
+from pidd_serve.harnesses.surrogates import well_formed
+from pidd_serve.protocol.wire import Json
+from pidd_serve.turns.turn import Turn
+
+PROVIDER_ERRORS: Final = (exceptions.ModelAPIError, exceptions.FallbackExceptionGroup)
+
+_current: Final[ContextVar[ModelCall | None]] = ContextVar("pidd_serve.model_call", default=None)
+
+
+class ModelCall:
+    def __init__(self, t: Turn, body: Callable[[], Awaitable[object]], *, errors_to_agent: bool) -> None:
+        self._t, self._body, self._errors_to_agent = t, body, errors_to_agent
+        self.server = ""
+
+    async def run(self) -> Json:
+        """The step's function, whose result `opened` reads."""
+        t, reply = self._t, Reply()
+        self._shown = Shown(t, t.secrets, reply)
+        _current.set(self)  # The step has a task of its own.
+        try:
+            result = await self._body()
+        except Exception as error:
+            if reply.streamed:
+                await end_half_answer(t, reply)
+            if not isinstance(error, PROVIDER_ERRORS):
+                raise
+            if self._errors_to_agent:
+                return {"error": t.secrets.mask(_described(next(_causes(error))))}
+            # Its chain is dropped, since an SDK's errors can quote the request's headers.
+            raise self._sorted(error) from None
+        self._shown.end()
+        return {"result": result}
+
+    def show(self, event: Any) -> None:
+        type_, piece = convert.news(event)
+        if piece and type_ != "toolCall":
+            self._shown.add(type_, well_formed(piece))
+        self._t.alive()
+
+    def _sorted(self, error: Exception) -> PiddError:
+        found = [failures.from_error(each, each.model_name, self.server, self._t.secrets) for each in _causes(error)]
+        if len(found) == 1:
+            return found[0]
+        return together([each if isinstance(each, TransientError) else Refused(each.message) for each in found])
+
+
+def opened(stored: Json) -> object:
+    """The result of a call, or the provider's error once more, for the agent's hooks."""
+    if "result" in stored:
+        return stored["result"]
+    error = stored["error"]
+    category = getattr(exceptions, error["category"], None)
+    if error["status"]:
+        raise exceptions.ModelHTTPError.for_category(category, status_code=error["status"], **error["fields"])
+    raise (category or exceptions.ModelAPIError)(message=error["message"], **error["fields"])
+
+
+_CATEGORIES: Final = (
+    exceptions.ModelRateLimitError,
+    exceptions.ModelQuotaExceededError,
+    exceptions.ModelOverloadedError,
+    exceptions.ModelUnavailableError,
+    exceptions.ModelServerError,
+    exceptions.ModelTimeoutError,
+    exceptions.ModelConnectionError,
+    exceptions.ModelContextWindowExceededError,
+    exceptions.ModelAuthenticationError,
+    exceptions.ModelNotFoundError,
+    exceptions.ModelRequestRejectedError,
+)
+
+
+def _described(error: exceptions.ModelAPIError) -> Json:
+    names = ("model_name", "body", "provider_error_code", "provider_error_type", "retry_after")
+    return {
+        "category": next((each.__name__ for each in _CATEGORIES if isinstance(error, each)), ""),
+        "status": getattr(error, "status_code", None),
+        "message": error.message,
+        "fields": to_jsonable_python({name: getattr(error, name) for name in names}, fallback=str),
+    }
+
+
+def _causes(error: BaseException) -> Iterator[exceptions.ModelAPIError]:
+    """A `FallbackModel` reports an error for each of its models."""
+    if isinstance(error, BaseExceptionGroup):
+        for each in error.exceptions:
+            yield from _causes(each)
+    else:
+        yield error if isinstance(error, exceptions.ModelAPIError) else exceptions.ModelAPIError("A model", str(error))
+
+
+async def show_events(ctx: RunContext[Any], events: AsyncIterable[ai.AgentStreamEvent]) -> None:
+    """For an agent that streams by itself, because something of its own listens."""
+    async for event in events:
+        if call := _current.get():
+            call.show(event)
+
+
+class Streaming(WrapperModel):
+    """Answers a plain request from a stream, which clients see. A model that cannot stream is shown when it is done."""
+
+    async def request(
+        self,
+        messages: list[ai.ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+    ) -> ai.ModelResponse:
+        model, call = self.wrapped, _current.get()
+        if call is None:
+            return await model.request(messages, model_settings, model_request_parameters)
+        models = list(models_in(model))
+        call.server = urlsplit(models[0].base_url or "").netloc.rpartition("@")[2]
+        if not any(
+            "max_retries" in each.unsupported_settings or "max_retries" in (each.settings or {}) for each in models
+        ):
+            # Retries are the lanes' business: they are stored, and a run can park while it waits for one.
+            model_settings = {"max_retries": 0, **(model_settings or {})}
+        if not all(map(_can_stream, models)):
+            response = await model.request(messages, model_settings, model_request_parameters)
+            for index, part in enumerate(response.parts):
+                call.show(ai.PartStartEvent(index=index, part=part))
+            return response
+        async with model.request_stream(messages, model_settings, model_request_parameters) as stream:
+            async for event in stream:
+                call.show(event)
+        response = stream.get()
+        if all(map(sdk.speaks_chat, models)) and "finish_reason" not in (response.provider_details or {}):
+            # The library takes a stream that closes midway for a finished answer.
+            raise exceptions.ModelAPIError(model.model_name, "Its stream ended with no finish reason.")
+        return dataclasses.replace(response, parts=[*map(_storable, response.parts)])
+
+
+def models_in(model: Model) -> Iterator[Model]:
+    """Those that send requests themselves, behind any wrappers and fallbacks."""
+    if isinstance(model, WrapperModel | FallbackModel):
+        for each in model.models if isinstance(model, FallbackModel) else [model.wrapped]:
+            yield from models_in(each)
+    else:
+        yield model
+
+
+def _can_stream(model: Model) -> bool:
+    if isinstance(model, FunctionModel):
+        return model.stream_function is not None
+    return type(model).request_stream is not Model.request_stream
+
+
+def _storable(part: ai.ModelResponsePart) -> ai.ModelResponsePart:
+    """A stream may cut a character in two, and JSON cannot hold the halves."""
+    if isinstance(part, ai.TextPart | ai.ThinkingPart):
+        return dataclasses.replace(part, content=well_formed(part.content))
+    return part
