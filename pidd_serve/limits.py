@@ -101,6 +101,24 @@ CATCH_UP_S: Final = 60.0
 # A replay keeps stored results up to this length in memory, and reads each longer one when it is needed.
 INLINE_RESULT_CHARS: Final = 128
 
+# The entries and the bytes that one commit prunes. In a live run, turns wait for it.
+LIVE_PRUNE_SLICE: Final = (256, 512 * KIB)
+PARKED_PRUNE_SLICE: Final = (20_000, 32 * MIB)
+SHRINK_SLICE_PAGES: Final = 128
+# A store of format 1 can only shrink all at once. A live one does so when it holds no more than this.
+LIVE_REBUILD_BYTES: Final = 2 * MIB
+# `--retain` sweeps ten times in its age, within these bounds.
+MIN_SWEEP_INTERVAL_S: Final = 0.25
+MAX_SWEEP_INTERVAL_S: Final = 600.0
+# Longer than anything has been stored, and short enough for arithmetic in milliseconds.
+MAX_AGE_S: Final = 10**12
+
+# The pattern that finds a text's escaped forms is some fifty times its size.
+MAX_REDACTED_BYTES: Final = 64 * KIB
+# How long `redact` waits for a hosted run to park, which takes 5 s by default, and for passing readers of a store.
+HOSTED_PARK_WAIT_S: Final = 10.0
+READERS_WAIT_S: Final = 2.0
+
 # Under a host. The default of `--max-live` allows each instance this much, which leaves room for its children.
 MEMORY_PER_INSTANCE_BYTES: Final = 64 * MIB
 # An import that takes longer has most likely hung. A deploy's replay of the waiting turns gets as long.

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Sequence
 from typing import Any, Final, Literal, NamedTuple, TypeAlias, get_args
 
 from pidd_serve.errors import UsageError
-from pidd_serve.limits import DEFAULT_MAX_BODY_BYTES, DEFAULT_MAX_UPLOAD_BYTES
+from pidd_serve.limits import DEFAULT_MAX_BODY_BYTES, DEFAULT_MAX_UPLOAD_BYTES, MAX_AGE_S
 
 StrPath: TypeAlias = str | os.PathLike[str]
 # Which children are confined: those that a model drives, those and `--exec`, MCP servers too, or none.
@@ -17,6 +18,7 @@ SANDBOX_MODES: Final = get_args(SandboxMode)
 
 # "auto" parks after this long on an inherited socket, and never on our own, where nothing would wake the run.
 AUTO_PARK_S: Final = 60.0
+_UNIT_SECONDS: Final = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Options(NamedTuple):
@@ -31,6 +33,7 @@ class Options(NamedTuple):
     stall_timeout: float = 1800
     park_idle: float | Literal["auto", "off"] | None = "auto"
     park_threshold: float | Literal["auto", "off"] | None = "auto"
+    retain: float | str | None = None  # Seconds, or a text such as "30d". `checked_options` makes it seconds.
     token_file: StrPath | None = None
     allow_origin: Sequence[str] = ()
     max_body: int = DEFAULT_MAX_BODY_BYTES
@@ -48,6 +51,11 @@ def checked_options(**given: Any) -> Options:
         given["allow_origin"] = [given["allow_origin"]]
     for name in given.keys() & {"allow_read", "allow_write"}:
         given[name] = _absolute_paths(name, given[name])
+    if given.get("retain") is not None:
+        try:
+            given["retain"] = age(str(given["retain"]))
+        except ValueError as error:
+            raise UsageError(f"--retain must be {error}, not {given['retain']!r}.") from None
     options = Options(**given)
     for name, choices in (("sandbox", SANDBOX_MODES), ("network", ("on", "off"))):
         if getattr(options, name) not in choices:
@@ -62,6 +70,14 @@ def checked_options(**given: Any) -> Options:
     if options.id is not None and not (isinstance(options.id, str) and options.id):
         raise UsageError(f"--id must be a name, not {options.id!r}.")
     return options
+
+
+def age(text: str) -> float:
+    """An age in seconds."""
+    found = re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+) ?([smhdSHD]?)", text.strip())  # "M" may be meant as months.
+    if not found:
+        raise ValueError("seconds, or a number with s, m, h or d, such as 3600 or 30d")
+    return min(float(found[1]) * _UNIT_SECONDS[found[2].lower() or "s"], MAX_AGE_S)
 
 
 def park_seconds(setting: float | str | None, *, inherited: bool) -> float | None:

@@ -145,6 +145,7 @@ _RECORD: Final = _fields(
     "requestId",
     "status",
     "error",
+    "pruned",
     turn=_TURN,
     answer=_fields("entry", "text", "files"),
     message=lambda _: _WITHHELD,

@@ -10,7 +10,7 @@ from typing import Any, Final, NamedTuple
 
 from pidd_serve.errors import UsageError
 from pidd_serve.limits import KIB
-from pidd_serve.options import SANDBOX_MODES, Options, checked_options
+from pidd_serve.options import SANDBOX_MODES, Options, age, checked_options
 
 
 class Flag(NamedTuple):
@@ -45,6 +45,13 @@ def seconds_or_off(text: str) -> float | None:
 
 def seconds_or_zero(text: str) -> float:
     return seconds_or_off(text) or 0
+
+
+def age_or_off(text: str) -> str | None:
+    if text.strip().lower() == "off":
+        return None
+    age(text)
+    return text
 
 
 def size(text: str) -> int:
@@ -111,6 +118,7 @@ INSTANCE_FLAGS: Final = (
     Flag("--stall-timeout", "SECONDS", "fail a turn that is silent this long (1800; 0 is off)", seconds_or_zero),
     Flag("--park-idle", "SECONDS|off", "exit after this long with no work (60 under a host, else off)", seconds_or_off),
     Flag("--park-threshold", "SECONDS|off", "exit for a wait longer than this (likewise)", seconds_or_off),
+    Flag("--retain", "AGE|off", "drop entries older than this, such as 30d, as the run goes (off)", age_or_off),
     Flag("--log-format", "text|json", "the format of the log on standard error (text)", one_of("text", "json")),
 )
 

@@ -36,12 +36,19 @@ _SPEAKERS: Final = {"user": "user", "assistant": "assistant", "toolResult": "too
 class JournalText:
     def __init__(self, commands: Commands) -> None:
         self._commands = commands
+        self._told_upto = 0
         self._resumable: set[str] = set()  # A plain hook's turn is never queued, and cannot be resumed.
 
     def tell(self, entry: Json) -> str:
         """One entry. Lines after its first are indented, so that no text can pass for another entry."""
         lines = self._message(entry["model"][0]) if "model" in entry else self._data(entry["kind"], entry["data"])
-        return f"{format_ms(entry['at'])} #{entry['id']} {_INDENT.join(lines)}\n"
+        gap, self._told_upto = self.gap_upto(entry["id"] - 1), entry["id"]
+        return f"{gap}{format_ms(entry['at'])} #{entry['id']} {_INDENT.join(lines)}\n"
+
+    def gap_upto(self, id: int) -> str:
+        """A line for the entries up to that one which have not been told, if there are any."""
+        first, self._told_upto = self._told_upto + 1, max(self._told_upto, id)
+        return f"(#{first}{f' to #{id}' if id > first else ''} pruned)\n" if id >= first else ""
 
     def _data(self, kind: str, data: Any) -> list[str]:
         if kind == "door.input":
@@ -59,6 +66,8 @@ class JournalText:
         if kind == "door.receive":
             what = _RECEIVES[data["phase"]].format(data.get("id"))
             return [f"{data['requestId']}: {_quoted(data['name'])} {what} {_quoted(data['signal'])}"]
+        if kind == "door.redacted":
+            return [f"a text was redacted, from {data['values']} stored values"]
         if kind == "door.wake":
             return [
                 f"on_wake failed, and is due again at {format_ms(data['wakeAt'])}",

@@ -75,11 +75,12 @@ async def _print_stream(args: argparse.Namespace) -> None:
 def _print_store(args: argparse.Namespace) -> None:
     refuse_root(args.target)
     layout, story = Layout(args.target), JournalText(commands_for(args))
-    for entries in _batches(layout, follow=args.follow):
+    for entries, upto in _batches(layout, follow=args.follow):
         if args.json:
-            sys.stdout.buffer.write(b"\n".join(entries) + b"\n")
+            sys.stdout.buffer.write(b"\n".join([*entries, b""]))
         else:
             sys.stdout.writelines(_told(story, entries, layout))
+            sys.stdout.write(story.gap_upto(upto))
         sys.stdout.flush()
 
 
@@ -90,7 +91,8 @@ def _told(story: JournalText, entries: list[bytes], layout: Layout) -> Iterator[
         raise damaged(layout.store, f"an entry cannot be read: {describe(error)}") from None
 
 
-def _batches(layout: Layout, *, follow: bool) -> Iterator[list[bytes]]:
+def _batches(layout: Layout, *, follow: bool) -> Iterator[tuple[list[bytes], int]]:
+    """Entries, and the id that they reach."""
     seen, end = 0, None
 
     def read(reads: Reads) -> tuple[list[bytes], int, int]:
@@ -105,9 +107,9 @@ def _batches(layout: Layout, *, follow: bool) -> Iterator[list[bytes]]:
         found = read_store(layout, read)
         if found is None:
             raise missing_run(str(layout.dir))
-        entries, seen, newest = found
+        before, (entries, seen, newest) = seen, found
         end = None if follow else newest
-        if entries:
-            yield entries
+        if seen > before:
+            yield entries, seen
         elif follow:
             time.sleep(_FOLLOW_INTERVAL_S)

@@ -30,6 +30,8 @@ COMMANDS: Final = {
     "abort": "stop a turn, or dismiss a held or failed one",
     "token": "print a token that is limited to some scopes, a run and a time",
     "fork": "copy a released run",
+    "prune": "drop a run's old entries, and give the space back",
+    "redact": "remove a text, such as a leaked key, from a run's store",
     "check": "check a run's store against the rules that it must keep",
 }
 

@@ -78,6 +78,10 @@ class DoorClient(FileMethods):
         body = {"id": os.urandom(12).hex() if id is None else id, "name": name, "data": jsonable(data, "data")}
         return await self._transport.call("/signal", body)
 
+    async def prune(self, before: float) -> Json:
+        """Drop the entries that are older than so many seconds. The reply counts the `entries` and `requests`."""
+        return await self._transport.call("/prune", {"before": before}, waits=True)
+
     async def status(self) -> Json:
         return await self._transport.call("/status")
 
@@ -97,7 +101,8 @@ class DoorClient(FileMethods):
     async def events(self, *, tail: int | None = None, after: int | None = None) -> AsyncGenerator[Json]:
         """One snapshot, then every later event, through parks and restarts, with no entry missed or repeated.
 
-        The snapshot has the whole history, or its newest `tail` entries, or those `after` an id.
+        The snapshot has the whole history, or its newest `tail` entries, or those `after` an id. If entries
+        were pruned before they could be read, it has `pruned`, or later there comes an event of that type.
         """
         if tail is not None and after is not None:
             raise UsageError("Give tail or after, not both.")

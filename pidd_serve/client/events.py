@@ -66,6 +66,8 @@ class StreamPosition:
             self.pending.append(event)
 
     def _catch_up(self, snapshot: Json, partial: Json | None) -> None:
+        if snapshot.get("pruned"):
+            self.pending.append({"type": "pruned", "after": self.cursor})
         for entry in snapshot["entries"]:
             events = events_of(entry)
             turn = data_of(events[0], "door.turn")

@@ -57,7 +57,8 @@ class Admission:
             if context.stop.reason:
                 raise context.stopping_error()
             # Every admission appends an entry, so with none since the first look there is no need for a second.
-            known = first_look if tx.last_id == looked_at else tx.request(request_id)
+            # Pruning appends none, and may have dropped a rejected record.
+            known = first_look if tx.last_id == looked_at and not first_look else tx.request(request_id)
             if known and known.taken:
                 return self._repeat(tx, known, digest, wait)
             if not answers:
@@ -165,6 +166,8 @@ class Admission:
             "requestId": request.request_id,
             "status": request.status,
         }
+        if request.pruned:
+            reply["pruned"] = True
         if with_turn:
             reply["turn"] = request.shown_turn()
             if request.answer is not None and request.state == "done":
@@ -190,12 +193,13 @@ def _has_news(request: Request, wait: bool) -> bool:
 
 
 def _error_of(request: Request) -> PiddError | None:
+    message = "Its entries, with the cause, have been pruned." if request.pruned else request.message or ""
     if request.status == "REJECTED_BUSY":
         return busy_error()
     if request.status == "FAILED":
-        return HookFailedError(request.message or "", status="FAILED")
+        return HookFailedError(message, status="FAILED")
     if request.status == "UNKNOWN":
-        return UnknownOutcomeError(f"{request.message} It is not known whether it was acted on.", status="UNKNOWN")
+        return UnknownOutcomeError(f"{message} It is not known whether it was acted on.", status="UNKNOWN")
     return None
 
 

@@ -45,6 +45,7 @@ from pidd_serve.util.tasks import Changes, caught, finish_within, resolve
 
 if TYPE_CHECKING:
     from pidd_serve.door.files import Files
+    from pidd_serve.door.retention import Retention
 
 T = TypeVar("T")
 
@@ -60,6 +61,7 @@ class Instance:
     _driver: Driver
     _admission: Admission
     _wake: AppWake
+    _opened_after: int  # The newest entry that earlier instances wrote.
 
     def __init__(self, spec: RunSpec, claim: RunClaim | None = None, clock: Clock | None = None) -> None:
         """Give `claim` if the run had to be claimed before its spec was known."""
@@ -141,7 +143,16 @@ class Instance:
 
     def activity(self) -> views.Activity:
         """What a park would have to wait for."""
-        return views.activity(self.context, self._driver, waking=self._wake.running)
+        return views.activity(self.context, self._driver, waking=self._wake.running or self._is_pruning())
+
+    def _is_pruning(self) -> bool:
+        return "_retention" in vars(self) and self._retention.sweeping
+
+    @functools.cached_property
+    def _retention(self) -> Retention:
+        from pidd_serve.door.retention import Retention
+
+        return Retention(self.context, self._opened_after)
 
     def turn_waiters(self) -> int:
         """How many requests wait for the end of a turn that is stored."""
@@ -202,6 +213,10 @@ class Instance:
         """Searches take turns, since each keeps a thread busy."""
         return asyncio.Lock()
 
+    async def prune(self, age_s: float) -> Json:
+        sweep = await self._retention.prune(age_s)
+        return {"run": self.context.state.id, "entries": sweep.entries, "requests": sweep.requests}
+
     async def view(self, read: Callable[[Reads], T]) -> T:
         """Read the store as it is between two commits."""
         return await self.context.store.view(read)
@@ -244,9 +259,9 @@ class Instance:
             with contextlib.suppress(BadStoreError, OSError):
                 path = self.context.state.layout.store
                 if self.context.store.is_file(os.stat(path)):
-                    page, last = await asyncio.to_thread(outside.read, path, lambda reads: reads.page(after, upto))
-                    if len(page) == last - after:  # A store that has lost its log lacks the newest.
-                        return page, last
+                    found = await asyncio.to_thread(outside.read, path, lambda reads: reads.whole_page(after, upto))
+                    if found:  # A store that has lost its log lacks the newest.
+                        return found
             raise
 
     # Opening and closing
@@ -260,7 +275,7 @@ class Instance:
         self._admission, self._wake = Admission(context, driver), AppWake(context, app.on_wake)
         store.subscribers += [context.feed.publish, self._admission.on_commit, self.changes.notify]
         store.on_fence.append(self._on_fence)
-        self._has_context = True
+        self._has_context, self._opened_after = True, store.last_id
         on_context()
 
         def enter(tx: Tx) -> None:
@@ -274,6 +289,8 @@ class Instance:
         await call_app("hook's open", context.lifespan.call, driver.open)
         await store.commit(driver.start)
         self._wake.start()
+        if self.options.retain is not None:
+            self._retention.keep_only(float(self.options.retain))
         if held := await self.view(lambda reads: reads.held_turns(1)):
             count = await self.view(Reads.held_count)
             logs.warning("turns held", count=count, requestId=held[0].request_id, reason=held[0].turn.get("reason"))

@@ -121,7 +121,8 @@ class PlainTurns:
         if request is None and (request_id := named or caller):
             # The hook took this input while it looked idle, and only now gets to it.
             stored = tx.request(request_id)
-            request = stored if stored and stored.status == "ACCEPTED" and stored.state is None else None
+            unstarted = stored and stored.status == "ACCEPTED" and stored.state is None and not stored.pruned
+            request = stored if unstarted else None
         feed.start_run(tx, named or (request.request_id if request else caller))
         self._started_by, self._started_at, self._run_aborted = caller, tx.last_id, False
         if caller in self._owed_ends:

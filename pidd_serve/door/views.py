@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol, TypeVar
 
 from pidd_serve.access.view import View
 from pidd_serve.door.context import InstanceContext
@@ -17,6 +17,8 @@ from pidd_serve.run.partial_answer import PartialAnswer
 from pidd_serve.run.record import wake_at
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Request
+
+T = TypeVar("T")
 
 
 class Snapshot(NamedTuple):
@@ -35,6 +37,8 @@ class Journal(Protocol):
     def fenced(self) -> bool: ...
 
     async def newest_id(self) -> int: ...
+
+    async def view(self, read: Callable[[Reads], T]) -> T: ...
 
     async def page(self, after: int, upto: int) -> tuple[list[bytes], int]: ...
 

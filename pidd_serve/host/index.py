@@ -245,6 +245,7 @@ class Index:
     def _begin(self, db: sqlite3.Connection) -> None:
         db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;"
+            "PRAGMA secure_delete = ON;"  # Or a text that has been redacted could stay in its free pages.
             "UPDATE host SET running = 1; PRAGMA wal_checkpoint"
         )
         system.sync_path(self._path.parent)

@@ -93,21 +93,21 @@ class Mirror:
                     return snapshot
             else:
                 epoch = self._epoch
-                fields, upto = await self.read(lambda reads: (views.stored_present(reads), reads.newest_id()))
+                fields, upto = await self.view(lambda reads: (views.stored_present(reads), reads.newest_id()))
                 if epoch == self._epoch:
                     return begin(fields, upto)
 
     async def newest_id(self) -> int:
-        return await self.read(Reads.newest_id)
+        return await self.view(Reads.newest_id)
 
     async def page(self, after: int, upto: int) -> tuple[list[bytes], int]:
         try:
-            page, last = await self.read(lambda reads: reads.page(after, upto))
+            (found,) = await self.view(lambda reads: [reads.whole_page(after, upto)])
         except UnavailableError as error:
             raise ReleasedError(error.message) from None
-        if len(page) != last - after:
+        if found is None:
             raise ReleasedError("The run's store was replaced while it was being read.")
-        return page, last
+        return found
 
     async def _ask(self, line: Line, begin: Callable[[Json, int], views.Snapshot]) -> views.Snapshot | None:
         id = next(self._ids)
@@ -124,9 +124,9 @@ class Mirror:
             self._asked.pop(id, None)
         return asked.snapshot.result()
 
-    async def read(self, query: Callable[[Reads], T]) -> T:
+    async def view(self, read: Callable[[Reads], T]) -> T:
         try:
-            found = await asyncio.to_thread(read_store, self._layout, query)
+            found = await asyncio.to_thread(read_store, self._layout, read)
         except PiddError as error:
             raise UnavailableError(f"The run cannot open. {error.message}") from None
         if found is None:

@@ -36,7 +36,7 @@ async def serve(call: DoorCall) -> None:
             "held_turns", "Turns that are held until a person resumes them.", await call.instance.view(Reads.held_count)
         ),
         gauge("streams", "Open event streams.", len(context.feed.readers)),
-        gauge("journal_entries", "Entries in the journal.", context.store.last_id),
+        gauge("journal_entries", "Entries written to the journal, pruned or not.", context.store.last_id),
         *work_families(counters.submits, counters.turns, counters.retries),
         family("commit_seconds", "histogram", "The time that a commit takes.", _buckets(counters.commit_seconds)),
         family("commit_batch_size", "histogram", "Jobs that share one commit.", _buckets(counters.batch_size)),

@@ -13,9 +13,9 @@ from pidd_serve.protocol.codec import decode
 async def start_of_newest(journal: Journal, view: View, upto: int, count: int) -> int:
     """The id after which the newest `count` entries up to `upto` come."""
     if view is EVERYTHING or not count:
-        return max(upto - count, 0)
+        return await journal.view(lambda reads: reads.start_of_newest(upto, count))
     while upto > count:
-        after = max(upto - DEFAULT_PAGE_ENTRIES, 0)
+        after = await start_of_newest(journal, EVERYTHING, upto, DEFAULT_PAGE_ENTRIES)
         ids = await _shown_ids(journal, view, after, upto)
         if len(ids) >= count:
             return ids[-count] - 1
@@ -26,9 +26,9 @@ async def start_of_newest(journal: Journal, view: View, upto: int, count: int) -
 async def end_of_oldest(journal: Journal, view: View, after: int, last: int, count: int) -> int:
     """The id up to which the oldest `count` entries after `after` go. It is at most `last`."""
     if view is EVERYTHING:
-        return min(after + count, last)
+        return await journal.view(lambda reads: reads.end_of_oldest(after, last, count))
     while after + count < last:
-        upto = min(after + DEFAULT_PAGE_ENTRIES, last)
+        upto = await end_of_oldest(journal, EVERYTHING, after, last, DEFAULT_PAGE_ENTRIES)
         ids = await _shown_ids(journal, view, after, upto)
         if len(ids) >= count:
             return ids[count - 1]

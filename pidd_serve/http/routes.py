@@ -113,6 +113,11 @@ async def signal(call: DoorCall) -> None:
     await call.reply(await call.instance.signal(wire.SIGNAL.parse(await call.body()), call.grant.subject))
 
 
+async def prune(call: DoorCall) -> None:
+    body = wire.PRUNE.parse(await call.body())
+    await call.reply(await call.instance.prune(body["before"]))
+
+
 async def status(call: DoorCall) -> None:
     await call.reply(call.view.status(await call.instance.status()))
 
@@ -141,6 +146,7 @@ ROUTES: Final = {
     "/answer": Route("POST", answer, ("chat", "approve")),
     "/resume": Route("POST", resume, ("approve",)),
     "/signal": Route("POST", signal, ("signal",)),
+    "/prune": Route("POST", prune),
     "/status": Route("GET", status, ("chat", "read")),
     "/request": Route("GET", request, ("chat", "read")),
     "/entries": Route("GET", lazy("streams", "entries"), ("chat", "read")),

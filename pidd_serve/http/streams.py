@@ -48,7 +48,7 @@ async def entries(call: DoorCall) -> None:
     else:
         upto = await end_of_oldest(call.instance, call.view, after, upto, limit)
     # The first page is read before the reply starts, so that a short reply is whole or is an error.
-    chunks = _journal(call.instance, call.view, b'{"entries":[', after, upto, b"]}\n")
+    chunks = _journal(call.instance, call.view, b'{"entries":[', after, upto, b"}\n")
     await call.respond(StreamingResponse(_prefixed(await anext(chunks), chunks), media_type="application/json"))
 
 
@@ -153,14 +153,14 @@ async def _event_stream(
         snapshot.reader.shortcut = _Form(form.with_ids, framing), transport
 
     head = form.head(b"snapshot", snapshot.upto) + b'{"type":"snapshot","entries":['
-    tail = f"],{encode(snapshot.fields)[1:]}\n\n".encode()
+    tail = f",{encode(snapshot.fields)[1:]}\n\n".encode()
     snapshot.fields.clear()  # It may hold a long partial answer, and the stream may last for days.
     try:
         async for chunk in _journal(journal, view, head, snapshot.after, snapshot.upto, tail):
             yield chunk
     except _StoreGone as gone:
         # A frame's last id is the one that counts, so a client that resumes misses nothing.
-        yield b'%s],"incomplete":true%s%s\n' % (gone.unsent, tail[1:-1], form.id_line(gone.after))
+        yield b'%s],"incomplete":true%s%s\n' % (gone.unsent, tail[:-1], form.id_line(gone.after))
         yield end_frame("fenced" if journal.fenced else "released")
         return
     del tail
@@ -195,13 +195,19 @@ class _StoreGone(ReleasedError):
 async def _journal(
     journal: Journal, view: View, head: bytes, after: int, upto: int, tail: bytes
 ) -> AsyncIterator[bytes]:
-    """The entries between two ids, as the items of a JSON array that `head` opens and `tail` closes."""
-    comma = b""
+    """The entries between two ids, as the items of a JSON array that `head` opens. `tail` has what follows it.
+
+    Pruning may go on meanwhile, so only the pages themselves can tell whether some entries are missing.
+    """
+    comma, end = b"", b"]"
     while after < upto:
         try:
-            page, after = await journal.page(after, upto)
+            page, last = await journal.page(after, upto)
         except (FencedError, ReleasedError) as error:
             raise _StoreGone(error.message, head, after) from None
+        if len(page) < last - after:
+            end = b'],"pruned":true'
+        after = last
         if page := view.entries(page):
             head, comma = head + comma + b",".join(page), b","
         if after < upto:
@@ -209,7 +215,7 @@ async def _journal(
                 yield head
             head = b""
             await asyncio.sleep(0)  # A fast reader never blocks, and must not keep the loop to itself.
-    yield head + tail
+    yield head + end + tail
 
 
 async def _prefixed(first: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

@@ -110,6 +110,7 @@ class RequestRecord(TypedDict):
     status: RequestStatus
     turn: NotRequired[ShownTurn]
     answer: NotRequired[Answer]
+    pruned: NotRequired[bool]  # Its entries, and so its answer, have been dropped.
     error: NotRequired[str]
     message: NotRequired[str]
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 from pidd_serve.errors import BadRequestError, BadValueError
-from pidd_serve.limits import MAX_REQUEST_ID_CHARS, MAX_SIGNAL_NAME_CHARS
+from pidd_serve.limits import MAX_AGE_S, MAX_REQUEST_ID_CHARS, MAX_SIGNAL_NAME_CHARS
 from pidd_serve.protocol.codec import decode_body, encode_value
 
 Json: TypeAlias = dict[str, Any]
@@ -127,6 +127,12 @@ ABORT: Final = Shape({"requestId": REQUEST_ID})
 ANSWER: Final = Shape({"id": _STRING, "answer": _ANY}, required=("id", "answer"))
 RESUME: Final = Shape({"requestId": REQUEST_ID, "accept": _FLAG}, required=("requestId",))
 SIGNAL: Final = Shape({"id": REQUEST_ID, "name": SIGNAL_NAME, "data": _ANY}, required=("id", "name"))
+_AGE: Final = Type(
+    lambda value: type(value) in (int, float) and 0 <= value <= MAX_AGE_S,
+    "an age in seconds, 0 or more",
+    {"type": "number", "minimum": 0, "maximum": MAX_AGE_S},
+)
+PRUNE: Final = Shape({"before": _AGE}, required=("before",))
 PUT_RUN: Final = Shape({"from": _STRING})
 DEPLOY: Final = Shape({"force": _FLAG})
 

@@ -82,11 +82,13 @@ class Root:
         except OSError as error:
             raise UsageError(f"Cannot read {self.address}: {error.strerror}. Run this as the host's user.") from None
 
+    def index_files(self) -> list[Path]:
+        return [Path(f"{self.index}{suffix}") for suffix in ("", "-wal", "-shm")]
+
     def contents(self) -> list[Path]:
         """All that the host keeps here."""
-        index = [Path(f"{self.index}{suffix}") for suffix in ("", "-wal", "-shm")]
         of_a_set = [self.peers, self.inherited_names, self.transit]
-        return [self.runs, self.trash, self.names, *index, self.token, self.address, self.lock, *of_a_set]
+        return [self.runs, self.trash, self.names, *self.index_files(), self.token, self.address, self.lock, *of_a_set]
 
     def run(self, name: str) -> Layout:
         return Layout(self.runs / name)

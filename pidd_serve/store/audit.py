@@ -12,10 +12,9 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
-from pidd_serve.protocol.codec import canonical, decode, describe, quote
+from pidd_serve.protocol.codec import decode, describe, quote
 from pidd_serve.protocol.process_loss import validated
 from pidd_serve.protocol.states import END_STATES, FINAL_STATES, OPEN_STATES
-from pidd_serve.protocol.wire import Json
 from pidd_serve.store import migrations, outside
 from pidd_serve.store.audit_rules import Broken, Life, Line
 from pidd_serve.store.audit_signals import check_signals
@@ -23,6 +22,7 @@ from pidd_serve.store.audit_steps import check_steps
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Request
 from pidd_serve.store.schema import APP, DOOR, MESSAGE
+from pidd_serve.store.tx import park_of
 
 # A wrecked store breaks a rule at every entry, and the first few say all that there is to say.
 MAX_VIOLATIONS_KEPT: Final = 100
@@ -34,6 +34,7 @@ _ABOUT_THE_RUN: Final = (
     "door.wake",
     "door.signal",
     "door.schedule",
+    "door.redacted",
 )
 _OWNED_TABLES: Final = {"requests": "seq", "steps": "request", "running_effects": "request", "asks": "request"}
 
@@ -65,6 +66,7 @@ def audit(path: Path) -> Report:
 class _Audit:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db, self._reads, self._report = db, Reads(db), Report()
+        self._pruned_upto = self._reads.pruned_upto()
 
     def run(self) -> Report:
         findings = self._db.execute(f"PRAGMA integrity_check({MAX_VIOLATIONS_KEPT})")
@@ -96,7 +98,7 @@ class _Audit:
     def _walk_journal(self) -> None:
         line, last = Line(), 0
         for id, *row in self._db.execute("SELECT id, family, kind, request, json FROM entries ORDER BY id"):
-            if id != last + 1:
+            if id > (last := max(last, self._pruned_upto)) + 1:
                 self._keep(Violation("never-erased", None, None, f"the entries from {last + 1} to {id - 1} are gone"))
             last = id
             self._report.entries += 1
@@ -113,12 +115,18 @@ class _Audit:
             yield "malformed", "it is filed under another id, kind or request"
         if type(entry["at"]) is not int or entry.keys() != {"id", "kind", "at", "model" if due == MESSAGE else "data"}:
             yield "malformed", "it does not have the fields of an entry"
-        if due == DOOR:
+        if due == DOOR and not self._is_being_pruned(request):
             yield from line.take(kind, entry["data"])
-        if park := _park_of(entry):
+        if id > self._pruned_upto and (park := park_of(entry)):
             newest = self._column(f"SELECT {park[2]} FROM parks WHERE kind = ? AND id = ?", *park[:2])
             if max(newest, default=0) < id:
                 yield "summary", f"the parks table does not show that it was {park[2]}"
+
+    def _is_being_pruned(self, seq: int | None) -> bool:
+        """A request's row goes with its first entry, and its other entries follow."""
+        if seq is None or seq > self._pruned_upto:
+            return False
+        return not self._column("SELECT 1 FROM requests WHERE seq = ?1 UNION SELECT 1 FROM entries WHERE id = ?1", seq)
 
     # Each request, with the rows about it
 
@@ -126,6 +134,8 @@ class _Audit:
         released = self._reads.run().holder is None
         rows = self._db.execute("SELECT request, id, json FROM entries WHERE request IS NOT NULL ORDER BY request, id")
         for seq, entries in groupby(rows, lambda row: row[0]):
+            if self._is_being_pruned(seq):
+                continue
             life = Life()
             (request_id,) = self._column("SELECT request_id FROM requests WHERE seq = ?", seq) or [None]
             for _, id, text in entries:
@@ -188,6 +198,8 @@ class _Audit:
     # Rows that the journal does not account for
 
     def _stray_rows(self) -> Iterator[Broken]:
+        for (id,) in self._db.execute("SELECT request_id FROM requests JOIN pruned_requests USING (request_id)"):
+            yield "taken-once", f"{id!r} was taken again after it was pruned"
         for table, column in _OWNED_TABLES.items():
             journaled = f"SELECT 1 FROM entries WHERE entries.request = {table}.{column}"
             query = f"SELECT DISTINCT {column} FROM {table} WHERE NOT EXISTS ({journaled})"
@@ -198,7 +210,9 @@ class _Audit:
         for kind, id, *newest in self._db.execute("SELECT kind, id, requested, resolved FROM parks"):
             for phase, at in zip(("requested", "resolved"), newest, strict=True):
                 texts = self._column("SELECT json FROM entries WHERE id = ?", at)
-                if at and [_park_of(decode(text)) for text in texts] != [(kind, id, phase)]:
+                if (texts or at > self._pruned_upto) and [park_of(decode(text)) for text in texts] != [
+                    (kind, id, phase)
+                ]:
                     yield "summary", f"the parks table says that entry {at} {phase} {id:.200}, and it does not"
         for (text,) in self._db.execute("SELECT value FROM steps UNION ALL SELECT pieces FROM half"):
             decode(text)
@@ -210,11 +224,3 @@ def _feed(life: Life, id: int, text: str, request_id: str | None) -> Iterator[Br
     if request_id not in (None, named):
         yield "malformed", f"it is about {named!r}, and is filed under this request"
     yield from life.take(id, entry["kind"], entry["data"])
-
-
-def _park_of(entry: Json) -> tuple[str, str, str] | None:
-    """The row of the parks table that an entry belongs to, and its phase."""
-    data = entry.get("data")
-    if isinstance(data, dict) and "id" in data and data.get("phase") in ("requested", "resolved"):
-        return quote(entry["kind"]), canonical(data["id"]), data["phase"]
-    return None

@@ -8,6 +8,7 @@ from contextlib import closing
 from typing import Any, Final
 
 from pidd_serve.limits import CHUNK_BYTES, INLINE_RESULT_CHARS
+from pidd_serve.protocol.aliases import alias_of
 from pidd_serve.protocol.codec import decode, encode, quote
 from pidd_serve.protocol.process_loss import validated
 from pidd_serve.protocol.wire import Json
@@ -16,7 +17,17 @@ from pidd_serve.store.rows import REQUEST_COLUMNS, Ask, Request, RunRow, Step
 from pidd_serve.store.schema import APP, MESSAGE
 
 _REQUESTS: Final = f"SELECT {REQUEST_COLUMNS} FROM requests"
-_BY_REQUEST_ID: Final = f"{_REQUESTS} WHERE request_id = ?"
+# Keys of the notes table. An app's keys are quoted, so none can be one of these.
+NEWEST_PRUNED_TURN: Final = "newest pruned turn"
+HAS_REDACTED_IDS: Final = "has redacted ids"
+# One statement, since every submit runs it. A `seq` of 0 is a pruned request, and -1 says to try the id's alias too.
+_BY_REQUEST_ID: Final = f"""
+    {_REQUESTS} WHERE request_id = ?1
+    UNION ALL SELECT 0, request_id, 0, digest, 'followUp', status, NULL, state, 0, NULL, NULL, NULL, NULL
+        FROM pruned_requests WHERE request_id = ?1
+    UNION ALL SELECT -1{", NULL" * REQUEST_COLUMNS.count(",")} FROM notes WHERE key = '{HAS_REDACTED_IDS}'
+    LIMIT 1
+"""
 _ASKS: Final = "SELECT id, request, name, state, shown, answer FROM asks"
 _STEPS: Final = f"""
     SELECT name, kind, state, inside,
@@ -33,6 +44,10 @@ class Reads(FileReads):
 
     def _rows(self, sql: str, *values: object) -> sqlite3.Cursor:
         return self._db.execute(sql, values)
+
+    def query(self, sql: str, *values: object) -> sqlite3.Cursor:
+        """For this package's other modules, which have SQL of their own."""
+        return self._rows(sql, *values)
 
     def _one(self, sql: str, *values: object) -> Any:
         row = self._rows(sql, *values).fetchone()
@@ -62,10 +77,29 @@ class Reads(FileReads):
     def timer_data(self, key: str) -> Any:
         return decode(self._one("SELECT data FROM timers WHERE key = ?", key) or "null")
 
-    # The journal. Ids have no gaps, so the newest N entries follow `newest_id() - N`.
+    # The journal. Only pruning leaves gaps in its ids.
 
     def newest_id(self) -> int:
-        return self._one("SELECT max(id) FROM entries") or 0
+        """Of the last entry that was written, even if that has been pruned."""
+        return max(self._one("SELECT max(id) FROM entries") or 0, self.pruned_upto())
+
+    def pruned_upto(self) -> int:
+        """The newest entry that has been dropped, or 0."""
+        return self._one("SELECT pruned_upto FROM run") or 0
+
+    def start_of_newest(self, upto: int, count: int) -> int:
+        """The id after which the newest `count` entries up to `upto` come."""
+        if not count or (gaps_end := self.pruned_upto()) <= max(upto - count, 0):
+            return max(upto - count, 0)
+        query = "SELECT id - 1 FROM entries WHERE id <= ? ORDER BY id DESC LIMIT 1 OFFSET ?"
+        return self._one(query, min(upto, gaps_end), min(count - max(upto - gaps_end, 0), upto) - 1) or 0
+
+    def end_of_oldest(self, after: int, last: int, count: int) -> int:
+        """The id up to which the oldest `count` entries after `after` go. It is at most `last`."""
+        if after >= self.pruned_upto() or after + count >= last:
+            return min(after + count, last)
+        query = "SELECT id FROM entries WHERE id > ? AND id <= ? ORDER BY id LIMIT 1 OFFSET ?"
+        return self._one(query, after, last, count - 1) or last
 
     def newest_entry_time(self) -> int:
         # The time is near the start of an entry, which may be megabytes long.
@@ -76,18 +110,23 @@ class Reads(FileReads):
         return _decode_entry(self._one("SELECT json FROM entries WHERE id = ?", id))
 
     def page(self, after: int, upto: int) -> tuple[list[bytes], int]:
-        """About one chunk of encoded entries, and the id of the last."""
+        """About one chunk of encoded entries, and the id that it reaches. Fewer entries than ids show pruning."""
         page: list[bytes] = []
         room = CHUNK_BYTES
-        query = "SELECT CAST(json AS BLOB) FROM entries WHERE id > ? AND id <= ? ORDER BY id"
+        query = "SELECT id, CAST(json AS BLOB) FROM entries WHERE id > ? AND id <= ? ORDER BY id"
         with closing(self._rows(query, after, upto)) as rows:
-            for (entry,) in rows:
+            for id, entry in rows:
                 page.append(entry)
                 if (room := room - len(entry)) <= 0:
+                    upto = id
                     break
         if b'"processLoss"' in b"".join(page):
             page = [encode(_decode_entry(entry)).encode() if b'"processLoss"' in entry else entry for entry in page]
-        return page, upto if room > 0 else after + len(page)
+        return page, upto
+
+    def whole_page(self, after: int, upto: int) -> tuple[list[bytes], int] | None:
+        """None if this is an older state of the store than the one that had the entry `upto`."""
+        return self.page(after, upto) if upto <= self.newest_id() else None
 
     def entries(
         self,
@@ -131,7 +170,12 @@ class Reads(FileReads):
     # Requests and turns
 
     def request(self, request_id: str) -> Request | None:
+        """It also finds what is left of one that was pruned, or whose id was redacted."""
         row = self._db.execute(_BY_REQUEST_ID, (request_id,)).fetchone()
+        if row and row[0] < 0:
+            row = self._db.execute(_BY_REQUEST_ID, (alias_of(request_id),)).fetchone()
+            found = Request(row[0], request_id, *row[2:]) if row[0] >= 0 else None
+            return found if found and found.taken else None
         return row and Request(*row)
 
     def request_at(self, seq: int) -> Request:
@@ -156,7 +200,10 @@ class Reads(FileReads):
         return int(self._one("SELECT count(*) FROM requests WHERE open AND state = 'queued'"))
 
     def newest_turn_state(self) -> str | None:
-        state: str | None = self._one("SELECT state FROM requests WHERE status = 'ACCEPTED' ORDER BY seq DESC LIMIT 1")
+        """None if that turn has been pruned."""
+        pruned = int(self._one("SELECT value FROM notes WHERE key = ?", NEWEST_PRUNED_TURN) or 0)
+        query = "SELECT state FROM requests WHERE status = 'ACCEPTED' AND seq > ? ORDER BY seq DESC LIMIT 1"
+        state: str | None = self._one(query, pruned)
         return state
 
     def leading_turn(self) -> Request | None:

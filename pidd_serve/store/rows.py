@@ -25,6 +25,9 @@ StepState: TypeAlias = Literal["started", "done", "failed"]
 # The kinds that wait for word from outside. Their row is `failed` if their time ran out.
 WAITS: Final = ("ask", "receive")
 
+# The start of the name of a `history` row that no replay reads. It only keeps messages from being pruned.
+KEPT_HISTORY: Final = "\0kept\0"
+
 REQUEST_COLUMNS: Final = (
     "seq, request_id, input, digest, when_busy, status, message, state, position, parent, answer, turn, notes"
 )
@@ -72,6 +75,11 @@ class Request:
         )  # fmt: skip
 
     @property
+    def pruned(self) -> bool:
+        """Only its id, digest, status and state are left. It has no row to save, and no entries."""
+        return self.seq == 0
+
+    @property
     def taken(self) -> bool:
         return self.status != "REJECTED_BUSY"
 
@@ -108,6 +116,12 @@ class Step(NamedTuple):
     @property
     def is_ordered(self) -> bool:
         return self.kind not in ("history", "steers")
+
+
+def parse_history(value: str) -> tuple[int, int | None]:
+    """A `history` row's newest entry and its limit. A row of format 1 has no limit, so all before it is kept."""
+    stored = decode(value)
+    return (stored, None) if isinstance(stored, int) else (stored[0], stored[1])
 
 
 class Ask(NamedTuple):

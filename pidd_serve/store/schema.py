@@ -187,7 +187,7 @@ def create(path: Path) -> None:
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
         db.executescript(
             f"""
-            PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF;
+            PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF; PRAGMA auto_vacuum = INCREMENTAL;
             BEGIN;
             PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};
             {TABLES}

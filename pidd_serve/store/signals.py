@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Final, NamedTuple
 
+from pidd_serve.protocol.aliases import alias_of
 from pidd_serve.protocol.codec import decode, quote
 from pidd_serve.protocol.wire import Json
 from pidd_serve.store.rows import Request
@@ -22,7 +23,8 @@ class Signal(NamedTuple):
 
 
 def digest_of(tx: Tx, id: str) -> bytes | None:
-    digest: bytes | None = tx.value("SELECT digest FROM signals WHERE id = ?", id)
+    """An id that held redacted text is stored as its alias."""
+    digest: bytes | None = tx.value("SELECT digest FROM signals WHERE id IN (?, ?)", id, alias_of(id))
     return digest
 
 

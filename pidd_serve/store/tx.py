@@ -69,9 +69,9 @@ class Tx(Reads, FileWrites):
         self.writes += 1
         return self._db.execute(sql, values)
 
-    def change(self, sql: str, *values: object) -> None:
+    def change(self, sql: str, *values: object) -> sqlite3.Cursor:
         """For this package's other modules, which have SQL of their own. So is `value`."""
-        self._write(sql, *values)
+        return self._write(sql, *values)
 
     def value(self, sql: str, *values: object) -> Any:
         return self._one(sql, *values)
@@ -331,3 +331,11 @@ class Tx(Reads, FileWrites):
 
     def clear_partial(self) -> None:
         self._write("DELETE FROM half")
+
+
+def park_of(entry: Json) -> tuple[str, str, str] | None:
+    """The row of the parks table that an entry belongs to, and its phase."""
+    data = entry.get("data")
+    if isinstance(data, dict) and "id" in data and data.get("phase") in ("requested", "resolved"):
+        return quote(entry["kind"]), canonical(data["id"]), data["phase"]
+    return None

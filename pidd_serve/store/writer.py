@@ -23,7 +23,7 @@ from typing import Any, Final, TypeAlias, TypeVar
 
 import aiosqlite
 
-from pidd_serve.errors import FencedError, PiddError, ReleasedError
+from pidd_serve.errors import FencedError, PiddError, ReleasedError, UnavailableError
 from pidd_serve.limits import WRITE_LOCK_WAIT_S
 from pidd_serve.protocol.codec import describe
 from pidd_serve.store import migrations, outside, schema
@@ -64,6 +64,7 @@ class Store:
         self._path, self._last_stamp = path, (found.st_mtime_ns, found.st_size)
         self._jobs: list[_Job] = []
         self._deferred: list[_Job] = []
+        self._chores: list[tuple[str, asyncio.Future[None]]] = []
         self._may_write = False
         self._views: list[tuple[Callable[[Reads], Any], asyncio.Future[Any]]] = []
         self._writer: asyncio.Task[None] | None = None
@@ -135,6 +136,21 @@ class Store:
         """Queue a job that is worth no sync of its own. It runs first in the next batch that writes."""
         self._deferred.append((job, None))
 
+    def maintain(self, script: str) -> asyncio.Future[None]:
+        """Queue SQL that changes no row and cannot be part of a transaction. It runs between two batches."""
+        future: asyncio.Future[None] = self._loop.create_future()
+        if self.closed:
+            reject(future, self._refusal())
+        else:
+            self._chores.append((script, future))
+            self._queue(lambda tx: None, None)
+        return future
+
+    def empty_log(self) -> asyncio.Future[None]:
+        """Follows `maintain`, which folds the log in. The next write starts it again, and cuts it to the limit."""
+        write = f"PRAGMA user_version = {schema.FORMAT}"
+        return self.maintain(f"PRAGMA journal_size_limit = 0; {write}; PRAGMA journal_size_limit = {_LOG_BYTES}")
+
     def is_file(self, found: os.stat_result) -> bool:
         """Whether that is the database which this store opened."""
         return (found.st_dev, found.st_ino) == self._database[1:]
@@ -204,6 +220,8 @@ class Store:
                 await self._land(tx, len(batch))
                 self._publish(tx, batch, outcomes)
                 batch = []
+                while self._chores:
+                    await self._do_chore()
                 if self._jobs:
                     await asyncio.sleep(0)  # The callers that were just resolved may have jobs for this batch.
         except (sqlite3.Error, _Lost) as error:
@@ -219,6 +237,27 @@ class Store:
             self._writer = None
             if self.fence:
                 self._locks.no_checkpoints.drop()
+
+    async def _do_chore(self) -> None:
+        """One that fails, as on a full disk, has changed nothing. So it fences nothing."""
+        if not await poll_until(self._locks.no_checkpoints.take, WRITE_LOCK_WAIT_S):
+            raise _Lost(f"Another program held the store's checkpoint lock for {WRITE_LOCK_WAIT_S:g} s")
+        self._check_files()
+        script, future = self._chores[0]
+        self._syncing, failure = True, None
+        try:
+            await self._thread.executescript(script)
+        except sqlite3.OperationalError as error:
+            failure = UnavailableError(
+                f"Cannot give back the free space in {self._path}: {error}. That needs room for a copy of what is "
+                "kept, beside it and in TMPDIR. Nothing was lost: make room, and try again."
+            )
+        self._locks.no_checkpoints.drop()
+        await self._checkpoint()
+        self._check_files()
+        self._syncing, self._chores = False, self._chores[1:]
+        reject(future, failure) if failure else resolve(future, None)
+        self._serve_views()
 
     def _begin(self) -> bool:
         if not self._locks.no_checkpoints.take():
@@ -332,7 +371,7 @@ class Store:
             in_doubt=self._syncing,  # A commit that reports a failure can still be there at the next open.
         )
         self.closed, self._syncing = True, False
-        for _, future in (*batch, *self._jobs):
+        for _, future in (*batch, *self._jobs, *self._chores):
             if future is not None:
                 reject(future, self._refusal())
         self._jobs = []

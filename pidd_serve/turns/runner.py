@@ -200,6 +200,8 @@ class Runner:
         turn = tx.request(request_id)
         if turn is None:
             raise NotFoundError(f"No request with the id {request_id!r} was ever admitted.")
+        if turn.pruned:
+            raise ConflictError(f"The turn {request_id!r} had ended, and has been pruned. It cannot be resumed.")
         if turn.state not in ("held", "failed"):
             raise ConflictError(
                 f"Only a held or failed turn can be resumed, and {request_id!r} is {turn.state or turn.status}."

@@ -18,7 +18,7 @@ from pidd_serve.store.tx import Tx
 from pidd_serve.turns.queue import Queue
 from pidd_serve.turns.replay.passes import Pass
 from pidd_serve.turns.verbs.calls import EffectCall, StepCall
-from pidd_serve.turns.verbs.conversation import AppendMessage, History, HoldIfCut, Steers
+from pidd_serve.turns.verbs.conversation import AppendMessage, History, HoldIfCut, Steers, keep_history
 from pidd_serve.turns.verbs.receive import Receive
 from pidd_serve.turns.verbs.waits import Ask, Sleep
 
@@ -148,6 +148,10 @@ class Turn:
         """The newest messages of the conversation, oldest first, this turn's input included."""
         messages: list[Json] = await self._pass.perform(History(self._pass, limit))
         return messages
+
+    def keep_history(self, count: int) -> None:
+        """For harnesses that read `run.entries`: prune none of the newest messages while this turn can go on."""
+        keep_history(self._pass, count)
 
     async def steers(self) -> list[DoorInput]:
         """The `steer` inputs that have come since the last call. They join this turn, and end with it."""

@@ -47,6 +47,7 @@ class Conversation:
         self._history = History(journal, 0, self._attached)
         self._memory = Memory()  # As it is stored.
         self._tools: Sequence[ToolSpec] = ()
+        self._kept = False  # Pruning has been told of the history that this turn reads.
 
     async def reply(self, tools: Sequence[ToolSpec]) -> tuple[str, Reply]:
         """The name of the model that answered, and its reply."""
@@ -194,7 +195,11 @@ class Conversation:
         if self._history.upto != memory.upto:
             self._history = History(self._journal, memory.upto, self._attached)
         self.own.inputs[:] = [await self._attached.input(content) for content in self.own.inputs]
-        return View(memory, await self._history.read(), self.own)
+        stored = await self._history.read()
+        if self._journal is self._t.run and not self._kept:  # What comes later in the pass is the turn's own.
+            self._kept = True
+            self._t.keep_history(len(stored))
+        return View(memory, stored, self.own)
 
     async def _send(self, view: View, *, keep: bool) -> tuple[str, Reply]:
         answer = await self._models.call(self._t, Prompt(self._system, view.messages(), self._tools))

@@ -67,7 +67,7 @@ class Relay:
         fleet = self._fleet
         upload = files.Upload(call, fleet.options.max_upload) if call.scope["method"] == "PUT" else None
         with fleet.holding(name) as run:
-            run_files = files.RunFiles(name, fleet.catalog.root.run(name), run.mirror.read)
+            run_files = files.RunFiles(name, fleet.catalog.root.run(name), run.mirror.view)
             if upload is None:
                 fleet.catalog.require(name)
                 await run.mirror.newest_id()  # A run whose directory has gone is 503, and not a file that is missing.

@@ -67,6 +67,12 @@ OPERATIONS: Final = {
         wire.SIGNAL.schema(),
         refusals={422: "MISMATCH: the id was used with another name or other data.", 429: "QUEUE_FULL."},
     ),
+    "/prune": Operation(
+        "prune",
+        "Drop the entries that are older than `before` seconds, but those that a turn still needs.",
+        as_json(ref("Pruned")),
+        wire.PRUNE.schema(),
+    ),
     "/status": Operation("status", "The run's present state.", as_json(ref("Status"))),
     "/request": Operation(
         "request",

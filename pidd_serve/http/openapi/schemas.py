@@ -31,6 +31,7 @@ def _enum(*values: str) -> Json:
     return {**STRING, "enum": list(values)}
 
 
+_PRUNED: Final = {"type": "boolean", "description": "Entries that belong here have been dropped."}
 _INSTANCE: Final = {"run": STRING, "generation": _INTEGER}
 
 REPLIES: Final[dict[str, Json]] = {
@@ -54,6 +55,7 @@ REPLIES: Final[dict[str, Json]] = {
         {**_INSTANCE, "requestId": STRING, "status": ref("RequestStatus")},
         turn=ref("Turn"),
         answer=_object({"entry": _INTEGER, "text": STRING}, files=_array(STRING), data={}),
+        pruned=_PRUNED,
         error=STRING,
         message=STRING,
     ),
@@ -76,7 +78,8 @@ REPLIES: Final[dict[str, Json]] = {
     ),
     "Message": _object({"role": _enum(*wire.MESSAGE_KINDS), "content": wire.CONTENT.schema}),
     "Entry": _object({"id": _INTEGER, "kind": STRING, "at": _EPOCH_MS}, data={}, model=_array(ref("Message"))),
-    "Entries": _object({"entries": _array(ref("Entry"))}),
+    "Entries": _object({"entries": _array(ref("Entry"))}, pruned=_PRUNED),
+    "Pruned": _object({"run": STRING, "entries": _INTEGER, "requests": _INTEGER}),
     "Listing": _object(
         {
             "run": STRING,

@@ -34,6 +34,8 @@ class Following:
             return
         if not 0 < store.last_id - self._cursor <= _MAX_MISSED_ENTRIES:
             return self._give_up()
+        if self._cursor < store.read_now(Reads.pruned_upto):  # Only a snapshot can tell them so.
+            return self._give_up()
         for entry in store.read_now(lambda reads: reads.entries(after=self._cursor)):
             self._line.send("events", list(map(encode, events_of(entry))), entry["id"], None)
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from pidd_serve.door.inputs import DoorInput
-from pidd_serve.protocol.codec import decode
+from pidd_serve.protocol.codec import decode, encode
 from pidd_serve.protocol.wire import Json, encode_message
 from pidd_serve.run.run import check_count
-from pidd_serve.store.rows import Step
+from pidd_serve.store.rows import KEPT_HISTORY, Step, parse_history
 from pidd_serve.store.tx import Tx
 from pidd_serve.turns import answers
 from pidd_serve.turns.queue import Queue
@@ -53,13 +53,19 @@ class History(Verb):
         self.name, self._pass, self._limit = next_name(pass_, "history"), pass_, limit
 
     def enter(self) -> Stage:
-        step = self.step or _note(self._pass, self.row("done", self._pass.context.store.last_id))
-        before = int(step.value or "") + 1
+        step = self.step or _note(self._pass, self.row("done", [self._pass.context.store.last_id, self._limit]))
+        before = parse_history(step.value or "")[0] + 1
         self.read = lambda reads: reads.entries(before=before, limit=self._limit, messages=True)
         return Stage.READY
 
     def result(self, value: list[Json]) -> list[Json]:
         return [entry["model"][0] for entry in value]
+
+
+def keep_history(pass_: Pass, count: int) -> None:
+    if pass_.is_running():
+        last = pass_.context.store.last_id
+        pass_.recorder.note(Step(f"{KEPT_HISTORY}{last}", "history", "done", value=encode([last, count])))
 
 
 class Steers(Verb):

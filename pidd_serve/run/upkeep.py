@@ -1,0 +1,50 @@
+"""Work on the store of a run that has no instance. The run is claimed, but not opened: no generation begins."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Iterator
+
+from pidd_serve.errors import FencedError
+from pidd_serve.limits import PARKED_PRUNE_SLICE
+from pidd_serve.run.layout import Layout
+from pidd_serve.run.lock import DirectoryLock
+from pidd_serve.store import outside, space
+from pidd_serve.store.pruning import Slice, Sweep
+from pidd_serve.store.writer import Store
+from pidd_serve.util.clock import Clock
+
+
+@contextlib.contextmanager
+def claimed(layout: Layout) -> Iterator[None]:
+    """Raises `HeldError` if the run has an instance."""
+    lock = DirectoryLock(layout)
+    try:
+        outside.check(layout.store)
+        if not os.access(layout.store, os.W_OK):
+            raise FencedError(f"Cannot write to {layout.store}. Run this as the run's owner.")
+        lock.lock_owner_file()
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.asynccontextmanager
+async def opened_store(layout: Layout) -> AsyncIterator[Store]:
+    store = await Store.open(layout.store, layout.lock, Clock())
+    try:
+        yield store
+    finally:
+        await store.close()
+
+
+async def prune_parked(layout: Layout, age_s: float) -> Sweep:
+    with claimed(layout):
+        async with opened_store(layout) as store:
+            sweep = Sweep(store.clock.now_ms() - round(age_s * 1000), Slice(*PARKED_PRUNE_SLICE), store.last_id)
+            while not sweep.done:
+                await store.commit(sweep.step)
+            if sweep.entries or await space.free_share(store):
+                await space.rebuild(store)
+    return sweep
