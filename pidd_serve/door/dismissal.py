@@ -9,7 +9,7 @@ from pidd_serve.store.tx import Tx
 def dismiss(tx: Tx, request_id: str, grant: Grant) -> bool:
     """End such a turn for good, with the steers that it had read. Returns whether it was one."""
     turn = tx.request(request_id)
-    if turn is None or turn.state not in ("held", "failed"):
+    if turn is None or turn.pruned or turn.state not in ("held", "failed"):
         return False
     grant.require(["approve"], f"dismiss a turn that is {turn.state}")
     steers = [steer for steer in map(tx.request_at, turn.notes.get("steers", ())) if steer.parent == turn.seq]

@@ -259,7 +259,7 @@ class Instance:
             with contextlib.suppress(BadStoreError, OSError):
                 path = self.context.state.layout.store
                 if self.context.store.is_file(os.stat(path)):
-                    found = await asyncio.to_thread(outside.read, path, lambda reads: reads.whole_page(after, upto))
+                    found = await asyncio.to_thread(lambda: outside.read(path, lambda now: now.whole_page(after, upto)))
                     if found:  # A store that has lost its log lacks the newest.
                         return found
             raise
