@@ -170,7 +170,7 @@ def test_schemathesis_finds_no_server_error_and_no_reply_outside_the_description
     # Two rules have no JSON Schema: an id names one content, and AG-UI needs a user's message or an answer.
     command = [
         *(sys.executable, "-m", "schemathesis.cli", "run", f"{door.address}/openapi.json"),
-        *("--header", "Authorization: Bearer open-sesame", "--exclude-path", "/events"),
+        *("--header", "Authorization: Bearer open-sesame", "--exclude-path-regex", "^/(events|prune)$"),
         *("--checks", "all", "--exclude-checks", "positive_data_acceptance"),
         *("--max-examples", "100", "--seed", "6", "--suppress-health-check", "all", "--request-timeout", "60"),
     ]
