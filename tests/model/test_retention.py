@@ -17,13 +17,13 @@ def note_keys(runs):
 
 
 def test_a_turn_that_waits_keeps_its_context_and_one_that_has_ended_leaves_nothing(serve, provider, runs):
-    door = serve("openai-chat:gpt-4o", tools=["ask_user"])
+    door = serve("openai-chat:gpt-4o", tools=["ask"])
     door.say("my name is Ada")
     assert any(key.startswith('"model.cost') for key in note_keys(runs))
     door.submit("asking", call("ask_user", question="Sure?"))
     ask = door.until_ask()
     assert door.post("/prune", before=0).json()["requests"] == 1
-    door = serve("openai-chat:gpt-4o", tools=["ask_user"])
+    door = serve("openai-chat:gpt-4o", tools=["ask"])
     door.post("/answer", id=ask["id"], answer="yes")
     door.until_state("asking", "done")
     assert provider.requests[-1].dialogue()[0] == ("user", "my name is Ada")
