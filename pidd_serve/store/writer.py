@@ -28,6 +28,7 @@ from pidd_serve.limits import WRITE_LOCK_WAIT_S
 from pidd_serve.protocol.codec import describe
 from pidd_serve.store import migrations, outside, schema
 from pidd_serve.store.counters import Counters
+from pidd_serve.store.litestream import IS_REPLICATED, CheckpointGate
 from pidd_serve.store.locks import StoreLocks
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.tx import Tx
@@ -45,6 +46,7 @@ _PRAGMAS: Final = f"""
     PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 0;
     PRAGMA journal_size_limit = {_LOG_BYTES}; PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY;
 """
+_STANDING: Final = f"SELECT generation, {IS_REPLICATED} FROM run"
 # Handing a commit to the thread and back can cost more than the commit. While syncs are this quick, and there is so
 # little work that none could overlap with them, a store that `may_block` commits on the event loop.
 _QUICK_COMMIT_S: Final = 0.002
@@ -79,6 +81,7 @@ class Store:
         self.subscribers: list[Callable[[Tx], object]] = []  # Told of each batch once it is on disk. They only read.
         self.on_fence: list[Callable[[], object]] = []
         self._locks = StoreLocks(path)
+        self._gate = CheckpointGate(self._locks.no_checkpoints)
 
     @classmethod
     async def open(cls, path: Path, lock_file: Path, clock: Clock) -> Store:
@@ -260,12 +263,12 @@ class Store:
         self._serve_views()
 
     def _begin(self) -> bool:
-        if not self._locks.no_checkpoints.take():
+        if not self._gate.shut():
             return False
         try:
             self._db.execute("BEGIN IMMEDIATE")
         except sqlite3.OperationalError as error:
-            self._locks.no_checkpoints.drop()
+            self._gate.reopen()
             if error.sqlite_errorname.startswith("SQLITE_BUSY"):
                 return False
             raise
@@ -285,11 +288,12 @@ class Store:
             if self._db.in_transaction:  # Its callers may acknowledge what they found.
                 self._check_store_files()
                 self._db.rollback()
-                self._locks.no_checkpoints.drop()
+                self._gate.reopen()
             return
         started = time.monotonic()
         self._check_files()
-        if self._db.execute("SELECT generation FROM run").fetchone() != (self.generation,):
+        generation, replicated = self._db.execute(_STANDING).fetchone() or (None, False)
+        if generation != self.generation:
             raise _Lost("The store's generation is no longer this instance's")
         tx.flush()
         self._syncing = True
@@ -302,8 +306,11 @@ class Store:
             # The frame that commits is written last, so a commit that could not write does not turn up later.
             self._syncing = getattr(error, "sqlite_errorname", "") not in ("SQLITE_FULL", "SQLITE_IOERR_WRITE")
             raise
-        self._locks.no_checkpoints.drop()
-        if self._check_files() > _LOG_BYTES:
+        if replicated:
+            self._gate.note_replicated_commit()
+        self._gate.reopen()
+        log_bytes = self._check_files()
+        if await self._gate.pause_if_due(log_bytes) if replicated else log_bytes > _LOG_BYTES:
             await self._checkpoint()
         self._syncing = False
         self._last_commit_s = time.monotonic() - started

@@ -33,7 +33,7 @@ def check(*command):
 
 
 def test_the_scripts_pass_shellcheck():
-    check(need("shellcheck"), ROOT / "systemd/lifecycle", *ROOT.glob("deploy/*.sh"))
+    check(need("shellcheck"), ROOT / "systemd/lifecycle", *ROOT.glob("deploy/**/*.sh"))
 
 
 def test_the_dockerfile_passes_hadolint():

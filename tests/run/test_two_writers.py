@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import sqlite3
 import sys
+import time
 from contextlib import closing
 
 import pytest
@@ -12,6 +13,7 @@ from pidd_serve import open_run
 from pidd_serve.run.layout import Layout
 from pidd_serve.store.locks import ByteLock
 from pidd_serve.store.schema import log_of
+from tests.support import HANG_S
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs locks of the open file description")
 MIB = 1024 * 1024
@@ -64,3 +66,19 @@ async def test_no_commit_can_begin_during_our_checkpoint_and_the_log_stays_small
                     await run.append("note", "x" * MIB)
                     assert log_of(Layout(tmp_path).store).stat().st_size < 6 * MIB
     assert len(refusals) == 3
+
+
+async def test_a_replicated_store_is_checkpointed_only_once_it_has_been_quiet(tmp_path):
+    async with open_run(tmp_path) as run:
+        with outsider(tmp_path) as other:
+            other.execute("CREATE TABLE _litestream_seq (id, seq)")
+            for _ in range(8):
+                await run.append("note", "x" * MIB)
+            began = time.monotonic()
+            await run.append("note", 1)
+            assert log_of(Layout(tmp_path).store).stat().st_size > 8 * MIB
+            async with asyncio.timeout(HANG_S):
+                while checkpoint_is_refused(other):
+                    await run._store.commit(lambda tx: None)
+                    await asyncio.sleep(0.02)
+            assert time.monotonic() - began >= 1
