@@ -34,6 +34,12 @@ install -m 755 "$source/systemd/lifecycle" /etc/pidd-serve/
 for settings in default.env host.env; do
     [ -e "/etc/pidd-serve/$settings" ] || install -m 600 "$source/systemd/$settings" /etc/pidd-serve/
 done
+install -m 644 "$source/systemd/pidd-serve-prepare@.service" /etc/systemd/system/
+# Runs that an earlier release made.
+for store in /var/lib/private/pidd-serve/*/store/run.sqlite; do
+    run=${store%/store/run.sqlite}
+    [ ! -f "$store" ] || /etc/pidd-serve/lifecycle opened "${run##*/}" || :
+done
 for unit in pidd-serve@ pidd-serve-host; do
     install -m 644 "$source/systemd/$unit.socket" /etc/systemd/system/
     {

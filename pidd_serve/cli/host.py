@@ -63,6 +63,7 @@ def main(args: argparse.Namespace) -> int:
     inheritance = Inheritance.take()
     try:
         command, options, chosen = _read_settings(args)
+        inheritance.refuse_lost(args.dir, Root(args.dir).runs.is_dir)
     except PiddError as error:
         uvloop.run(refuse_waiting(inheritance.listener, error, Options(), failed_front))
         raise

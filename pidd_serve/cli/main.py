@@ -110,7 +110,11 @@ def _drop_output() -> None:
 
 
 def complain(error: PiddError) -> int:
-    print(f"pidd-serve: {one_line(error.message)}", file=sys.stderr)
+    from logging import ERROR
+
+    from pidd_serve.util.logs import with_priority
+
+    print(with_priority(f"pidd-serve: {one_line(error.message)}", ERROR), file=sys.stderr)
     return error.exit_code
 
 

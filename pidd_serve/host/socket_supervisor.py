@@ -17,7 +17,7 @@ from pidd_serve.host.launch import Failure, LaunchCommand
 from pidd_serve.host.supervisor import Supervisor
 from pidd_serve.options import Options
 from pidd_serve.process.listen import Address, Listener
-from pidd_serve.process.supervisor_link import DEATHS_BEFORE_REFUSING
+from pidd_serve.process.supervisor_link import DEATHS_BEFORE_REFUSING, IF_LOST_VARIABLE
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.lock import DirectoryLock
 from pidd_serve.run.record import read_address, read_run_status, read_store
@@ -94,6 +94,9 @@ class SocketSupervisor(Supervisor[ExecLaunch]):
 
     async def _after(self, launch: ExecLaunch) -> bool:
         first, self._first, self._stamp = self._first, False, None
+        if launch.opened:
+            remedy = {IF_LOST_VARIABLE: "restart its supervisor to start afresh"}
+            self._command = self._command._replace(env={**self._command.env, **remedy})
         # Whoever has just typed a wrong flag is still there to hear of it.
         return not (first and launch.exit_code == UsageError.exit_code and not launch.opened)
 

@@ -7,11 +7,13 @@ import errno
 import os
 import socket
 import stat
+from collections.abc import Callable
 from typing import Final, NamedTuple
 
-from pidd_serve.errors import UsageError
+from pidd_serve.errors import BadStoreError, UsageError
 from pidd_serve.http.guard import is_loopback
-from pidd_serve.process.supervisor_link import LINK_VARIABLE, SupervisorLink
+from pidd_serve.options import StrPath
+from pidd_serve.process.supervisor_link import IF_LOST_VARIABLE, LINK_VARIABLE, SupervisorLink
 from pidd_serve.util import system
 
 INHERITED_FD: Final = 3
@@ -110,10 +112,22 @@ class Inheritance(NamedTuple):
 
     listener: Listener | None
     notify_socket: str | None
+    if_lost: str | None = None  # Given once the directory has been served: how to start afresh if it has gone since.
 
     @classmethod
     def take(cls) -> Inheritance:
         """Take it out of the environment, so that no child mistakes it for its own."""
+        return cls._take_sockets()._replace(if_lost=os.environ.pop(IF_LOST_VARIABLE, None))
+
+    def refuse_lost(self, dir: StrPath, is_there: Callable[[], bool]) -> None:
+        """A new run in its place would take the old one's requests a second time."""
+        if self.if_lost and not is_there():
+            raise BadStoreError(
+                f"{dir} was served before, and its data has gone. Restore it from a backup, or {self.if_lost}."
+            )
+
+    @classmethod
+    def _take_sockets(cls) -> Inheritance:
         pid, count, notify_socket, *_ = (os.environ.pop(name, None) for name in _HOST_VARIABLES)
         if handed := os.environ.pop(LINK_VARIABLE, None):
             fd, link, address = handed.split(" ", 2)

@@ -58,6 +58,7 @@ async def serve_run(dir: StrPath, app: App | None = None, **options: Any) -> Non
 
 async def serve(dir: StrPath, app: App, options: Options, inheritance: Inheritance) -> None:
     try:
+        inheritance.refuse_lost(dir, Layout(dir).has_run)
         sandbox = check_sandbox(dir, app, options)
         claim, listener, guard, token_file = _take_up(dir, app, options, inheritance.listener)
     except PiddError as error:

@@ -15,6 +15,8 @@ from pidd_serve.protocol.codec import encode
 
 # Holds "LISTENER_FD LINK_FD ADDRESS".
 LINK_VARIABLE: Final = "PIDD_SUPERVISOR"
+# Set by a supervisor that has seen the run open. It holds the words that say how to start afresh.
+IF_LOST_VARIABLE: Final = "PIDD_IF_LOST"
 DRAIN, HURRY = b"d", b"h"
 # One or two deaths may be chance, and the next instance then serves the clients that wait.
 DEATHS_BEFORE_REFUSING: Final = 3

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 import traceback
 from types import TracebackType
-from typing import Final
+from typing import Final, TextIO
 
 from pidd_serve.util.clock import format_ms
 from pidd_serve.util.terminal import one_line, printable
@@ -80,16 +81,32 @@ class _JsonFormatter(logging.Formatter):
         return json.dumps({**line, **fields})
 
 
+class _StderrHandler(logging.StreamHandler[TextIO]):
+    def format(self, record: logging.LogRecord) -> str:
+        return with_priority(super().format(record), record.levelno)
+
+
+def with_priority(text: str, level: int) -> str:
+    """If standard error is systemd's journal, mark each line with its syslog priority, for `journalctl -p`."""
+    if level < logging.WARNING or "JOURNAL_STREAM" not in os.environ:
+        return text
+    found = os.fstat(2)
+    if os.environ["JOURNAL_STREAM"] != f"{found.st_dev}:{found.st_ino}":
+        return text
+    mark = "<4>" if level < logging.ERROR else "<3>"
+    return mark + text.replace("\n", f"\n{mark}")
+
+
 def configure(*, as_json: bool) -> None:
     """Send our events, and other libraries' warnings, to standard error."""
-    handler = logging.StreamHandler()
+    handler = _StderrHandler()
     handler.setFormatter(_JsonFormatter() if as_json else _TextFormatter())
     logging.captureWarnings(True)
     for each in (logger, logging.getLogger("py.warnings")):
         each.handlers, each.propagate = [handler], False
     logger.setLevel(logging.INFO)
     # The root logger is left for the app to configure.
-    handler_of_last_resort = logging.StreamHandler()
+    handler_of_last_resort = _StderrHandler()
     handler_of_last_resort.setFormatter(handler.formatter)
     handler_of_last_resort.setLevel(logging.WARNING)
     logging.lastResort = handler_of_last_resort

@@ -187,3 +187,15 @@ def test_a_usage_error_ends_the_supervisor_with_one_message(runs, flags, named):
     assert host.wait() == 2
     (message,) = [line for line in host.log().splitlines() if line.startswith("pidd-serve:")]
     assert named in message
+
+
+def test_a_run_whose_directory_has_gone_is_not_started_afresh(runs):
+    door = runs.start("--park-idle", "0.1", command="supervise")
+    answer = door.turn("r")["answer"]
+    until(lambda: runs.record()["holder"] is None)
+    aside = runs.dir.rename(runs.root / "aside")
+    again = {"requestId": "r", "content": "hello", "wait": True}
+    status, body = call(door.address, "/submit", **again)
+    assert status == 503 and "its data has gone" in body["message"]
+    aside.rename(runs.dir)
+    until(lambda: call(door.address, "/submit", **again)[1].get("answer") == answer)

@@ -85,7 +85,9 @@ class Pass:
         if self.past.unmet and not any(origin.is_new for origin in origins(error)):
             held = differences.of_unmet(f"The turn would fail with {ending.message!r:.500}", self.past.unmet.values())
             return held._replace(traceback=ending.traceback, failed_steps=ending.failed_steps)
-        if not isinstance(main_error(error), TurnFailed):
+        if isinstance(main_error(error), TurnFailed):
+            logs.warning("turn failed", requestId=self.turn.request_id, reason=ending.reason, cause=ending.message)
+        else:
             cause = main_error(error) if ending.traceback else None
             logs.error("turn failed", cause, requestId=self.turn.request_id, cause=ending.message)
         return ending
