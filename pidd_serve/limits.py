@@ -52,6 +52,12 @@ MAX_PATH_BYTES: Final = 1024
 MAX_PAGE_FILES: Final = 1000
 MAX_SEARCH_CHARS: Final = 1000
 
+# A schedule is stored anew with each tick, and an open reads them all.
+MAX_SCHEDULES: Final = 1000
+MAX_SCHEDULE_BYTES: Final = 256 * KIB
+# Even a tick that is skipped costs a sync and an entry.
+MIN_SCHEDULE_EVERY_S: Final = 0.05
+
 # All request bodies together get this much memory, or four times `--max-body` if that is more.
 MIN_ALL_BODIES_BYTES: Final = 64 * MIB
 # What one connection reads beyond the request that is being answered, and what all may hold, headers included.

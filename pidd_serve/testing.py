@@ -9,6 +9,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Awaitable, Callable
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Final, Self, TypeAlias, cast
 
@@ -21,12 +22,13 @@ from pidd_serve.protocol import wire
 from pidd_serve.protocol.codec import encode_value
 from pidd_serve.protocol.records import Status, Submit
 from pidd_serve.protocol.states import OPEN_STATES
-from pidd_serve.protocol.values import jsonable
+from pidd_serve.protocol.values import jsonable, submit_body
 from pidd_serve.protocol.wire import Content, Json, WhenBusy
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.record import read_store
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Request
+from pidd_serve.store.schema import LATER_TIMER, SCHEDULE_TIMER
 from pidd_serve.turns.hook import Turns
 from pidd_serve.turns.turn import Turn
 from pidd_serve.util.clock import Clock
@@ -72,12 +74,18 @@ class TestRun:
     # What a client does
 
     async def submit(
-        self, content: Content, request_id: str | None = None, when_busy: WhenBusy = "followUp", *, data: Any = None
+        self,
+        content: Content,
+        request_id: str | None = None,
+        when_busy: WhenBusy = "followUp",
+        *,
+        data: Any = None,
+        at: float | datetime | None = None,
     ) -> str:
         """Send an input, and return its request id as soon as it is stored."""
         if request_id is None:
             request_id = f"turn-{uuid.uuid4().hex[:12]}"
-        body = {"requestId": request_id, "content": content, "whenBusy": when_busy, "data": jsonable(data, "data")}
+        body = {**submit_body(content, request_id, data, at), "whenBusy": when_busy}
         await (await self._ready()).submit(cast(Submit, wire.SUBMIT.check(body)))
         return request_id
 
@@ -86,7 +94,7 @@ class TestRun:
         return await self.outcome(await self.submit(content, request_id, data=data))
 
     async def outcome(self, request_id: str) -> Json:
-        """Wait until a turn has ended, or the run only waits: for an answer, or for a deadline that is not near.
+        """Wait until a turn has ended, or the run only waits: for an answer, a signal, or a time that is not near.
 
         Returns the turn as `GET /request` shows it, with its `requestId`, its open `asks`, and its answer's `text`
         and any `data`.
@@ -100,6 +108,8 @@ class TestRun:
             turn, wait_s = record["turn"], self._until_rest_s(instance.current_turn(), instance)
             if instance.context.store.last_id != newest:
                 continue
+            if turn["state"] == "queued" and "wakeAt" in turn:
+                wait_s = 0 if turn["wakeAt"] > self.now_ms() + _SHORT_WAIT_MS else math.inf
             # A branch that is busy outside a verb is sat out too, but it may be a heartbeat.
             if wait_s == 0 and (current := instance.current_turn()) and current.notes.get("working"):
                 busy_until = min(busy_until, time.monotonic() + _SHORT_WAIT_MS / 1000)
@@ -135,6 +145,23 @@ class TestRun:
         body = {"id": uuid.uuid4().hex if id is None else id, "name": name, "data": jsonable(data, "data")}
         await (await self._ready()).signal(wire.SIGNAL.check(body))
 
+    async def put_schedule(self, id: str, content: Content, **fields: Any) -> Json:
+        """As `PUT /schedules/ID`. The fields are `cron` and `tz`, or `every`, and `data`."""
+        return await (await self._ready()).schedules.put(id, jsonable({"content": content, **fields}, "The schedule"))
+
+    async def delete_schedule(self, id: str) -> Json:
+        return await (await self._ready()).schedules.delete(id)
+
+    async def schedules(self) -> list[Json]:
+        schedules: list[Json] = (await (await self._ready()).schedules.all())["schedules"]
+        return schedules
+
+    async def ticks(self, id: str) -> list[Json]:
+        """The `outcome` of each tick that a schedule has had, oldest first, with those that `skip` has made due."""
+        await self._ready()
+        ids = (entry["data"]["requestId"] for entry in self.entries("door.input"))
+        return [await self.outcome(each) for each in ids if each.rsplit("-", 2)[0] == f"tick-{id}"]
+
     async def resume(self, request_id: str, *, accept: bool = False) -> Json:
         """Queue a held or failed turn again, as `POST /resume` does. Returns its `outcome`."""
         await (await self._ready()).resume(request_id, accept=accept)
@@ -165,8 +192,12 @@ class TestRun:
             await self.stop(drain=False)
         await self.start()
 
+    def now_ms(self) -> int:
+        """This run's clock, for `at`."""
+        return self._clock.now_ms()
+
     def skip(self, seconds: float) -> None:
-        """Move this run's clock, for sleeps and retries."""
+        """Move this run's clock. It jumps, as over a downtime, so the ticks of a schedule that it passes make one."""
         self._clock.skip(seconds)
         if self._instance.serving:
             self._instance.context.timers.rearm()
@@ -200,8 +231,16 @@ class TestRun:
                 )
 
     async def _ready(self) -> Instance:
-        await self._instance.ready()
-        return self._instance
+        """The instance, once it has taken the ticks and the later inputs that are due."""
+        instance, now = self._instance, self.now_ms()
+        await instance.ready()
+
+        def has_caught_up() -> bool:
+            deadlines = instance.context.state.deadlines.items()
+            return all(due > now for key, due in deadlines if key.startswith((LATER_TIMER, SCHEDULE_TIMER)))
+
+        await instance.changes.until(lambda: has_caught_up() or not instance.serving)
+        return instance
 
 
 def _as_app(app: Servable) -> App:

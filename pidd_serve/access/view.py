@@ -93,7 +93,7 @@ _ENTRY: Final = _by(
     {
         "pi.user": _around("model", _each(_MESSAGE), *_ENTRY_HEAD),
         "pi.assistant": _around("model", _each(_MESSAGE), *_ENTRY_HEAD),
-        "door.input": _around("data", _fields("requestId", "whenBusy", "status", content=_content), *_ENTRY_HEAD),
+        "door.input": _around("data", _fields("requestId", "whenBusy", "status", "at", content=_content), *_ENTRY_HEAD),
         "door.status": _around("data", _fields("requestId", "status"), *_ENTRY_HEAD),
         "door.turn": _around("data", _TURN, *_ENTRY_HEAD),
         "door.ask": _around("data", _ASK, *_ENTRY_HEAD),
@@ -128,14 +128,14 @@ _EVENTS: Final = _each(
 _SNAPSHOT: Final = _fields(
     "after",
     "before",
-    inbox=_each(_fields("requestId", "whenBusy")),
+    inbox=_each(_fields("requestId", "whenBusy", "at")),
     asks=_each(_ASK),
     run=_fields("inputs"),
     generation=_fields(message=_partial_message),
 )
 # Of the harness it is told only whether the answers are a command's output, which must not be read as Markdown.
 _STATUS: Final = _fields(
-    "run", "generation", "queued", busy=_fields("kind"), asks=_each(_ASK), turn=_TURN, harness=_one_of("exec")
+    "run", "generation", "queued", "later", busy=_fields("kind"), asks=_each(_ASK), turn=_TURN, harness=_one_of("exec")
 )
 
 _WITHHELD: Final = "The run could not do that. This token is not shown the cause."

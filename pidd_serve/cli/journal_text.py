@@ -63,6 +63,9 @@ class JournalText:
             return self._ask(data)
         if kind == "door.signal":
             return [f"the signal {_quoted(data['name'])} ({data['id']}) arrived: {_json(data['data'])}"]
+        if kind == "door.schedule":
+            details = {name: value for name, value in data.items() if name not in ("id", "phase")}
+            return [f"the schedule {data['id']} was {data['phase']}" + (f": {_json(details)}" if details else "")]
         if kind == "door.receive":
             what = _RECEIVES[data["phase"]].format(data.get("id"))
             return [f"{data['requestId']}: {_quoted(data['name'])} {what} {_quoted(data['signal'])}"]
@@ -82,6 +85,8 @@ class JournalText:
         if lane := turn.get("lane"):
             count = turn["serverRestarts" if lane == "server_restart" else "failureRetries"]
             line += f"; try {count} in the {lane} lane is due at {format_ms(turn['wakeAt'])}"
+        elif turn["state"] == "queued" and "wakeAt" in turn:
+            line += f" for {format_ms(turn['wakeAt'])}"
         elif "signals" in turn:
             line += f" for a signal in {_json(turn['signals'])}"
             line += f", until {format_ms(turn['wakeAt'])}" if "wakeAt" in turn else ""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import AsyncGenerator, Sequence
+from datetime import datetime
 from typing import Any
 
 from pidd_serve.client.events import StreamPosition, read_events
@@ -12,7 +13,8 @@ from pidd_serve.client.files import FileMethods
 from pidd_serve.client.turn import TurnStream, submit_and_wait
 from pidd_serve.errors import UsageError
 from pidd_serve.protocol.curl import curl_command
-from pidd_serve.protocol.values import jsonable
+from pidd_serve.protocol.schedules import checked_id
+from pidd_serve.protocol.values import jsonable, submit_body
 from pidd_serve.protocol.wire import Content, Json, WhenBusy
 
 
@@ -30,6 +32,7 @@ class DoorClient(FileMethods):
         request_id: str | None = None,
         *,
         data: Any = None,
+        at: float | datetime | None = None,
         wait: bool = False,
         when_busy: WhenBusy | None = None,
         answers: bool | None = None,
@@ -40,7 +43,9 @@ class DoorClient(FileMethods):
 
         Without a `request_id` a random one is used. Give your own to be safe from a crash of your own process too.
         """
-        body = _body(content, request_id, data, wait=wait, whenBusy=when_busy, answers=answers, asks=asks, parks=parks)
+        body = _body(
+            content, request_id, data, at, wait=wait, whenBusy=when_busy, answers=answers, asks=asks, parks=parks
+        )
         return await (submit_and_wait(self._transport, body) if wait else self._transport.call("/submit", body))
 
     def stream(
@@ -82,6 +87,28 @@ class DoorClient(FileMethods):
         """Drop the entries that are older than so many seconds. The reply counts the `entries` and `requests`."""
         return await self._transport.call("/prune", {"before": before}, waits=True)
 
+    async def put_schedule(
+        self,
+        id: str,
+        content: Content,
+        *,
+        cron: str | None = None,
+        tz: str | None = None,
+        every: float | None = None,
+        data: Any = None,
+    ) -> Json:
+        """Send `content` as an input at each tick of `cron` in the zone `tz`, or else `every` so many seconds."""
+        given = {"content": content, "cron": cron, "tz": tz, "every": every, "data": jsonable(data, "data")}
+        body = {name: value for name, value in given.items() if value is not None}
+        return await self._transport.call(f"/schedules/{checked_id(id)}", body, method="PUT")
+
+    async def delete_schedule(self, id: str) -> Json:
+        return await self._transport.call(f"/schedules/{checked_id(id)}", method="DELETE")
+
+    async def schedules(self) -> list[Json]:
+        schedules: list[Json] = (await self._transport.call("/schedules"))["schedules"]
+        return schedules
+
     async def status(self) -> Json:
         return await self._transport.call("/status")
 
@@ -117,7 +144,8 @@ class DoorClient(FileMethods):
         return curl_command(self._transport.address, self._transport.token_file, route, body)
 
 
-def _body(content: Content, request_id: str | None, data: object, **fields: Any) -> Json:
-    fields["data"] = None if data is None else jsonable(data, "data")
+def _body(
+    content: Content, request_id: str | None, data: object, at: float | datetime | None = None, **fields: Any
+) -> Json:
     given = {name: value for name, value in fields.items() if value is not None}
-    return {"requestId": os.urandom(12).hex() if request_id is None else request_id, "content": content, **given}
+    return {**submit_body(content, os.urandom(12).hex() if request_id is None else request_id, data, at), **given}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from hashlib import blake2b
 from typing import TypeAlias
 
@@ -11,7 +12,9 @@ from pidd_serve.door.driver import Driver, busy_error
 from pidd_serve.door.inputs import DoorInput
 from pidd_serve.door.quota import check_quota
 from pidd_serve.errors import (
+    BadRequestError,
     BadValueError,
+    ConflictError,
     FencedError,
     HookFailedError,
     MismatchError,
@@ -21,7 +24,7 @@ from pidd_serve.errors import (
     WaitingError,
 )
 from pidd_serve.protocol.attachments import files_of
-from pidd_serve.protocol.codec import canonical, encode_value, quote
+from pidd_serve.protocol.codec import canonical, encode, encode_value, quote
 from pidd_serve.protocol.records import RequestRecord, Submit
 from pidd_serve.protocol.states import OPEN_STATES
 from pidd_serve.protocol.wire import text_of
@@ -41,10 +44,18 @@ class Admission:
         self._waiters: dict[int, dict[asyncio.Future[RequestRecord], Request | None]] = {}
         self._dismissed = False
 
-    async def submit(self, body: Submit, by: str | None = None, *, limited: bool = False) -> RequestRecord:
+    async def submit(
+        self, body: Submit, by: str | None = None, *, limited: bool = False, inside: bool = False
+    ) -> RequestRecord:
+        """An input from `inside` is queued even during a stop, since its sender cannot go to the next instance."""
         context, request_id, wait = self._context, body["requestId"], body.get("wait", False)
         answers = body.get("answers", True)
         when_busy = body.get("whenBusy", "followUp") if answers else "reject"
+        at = math.ceil(body["at"]) if "at" in body else None
+        if at is not None and when_busy == "reject":
+            raise BadRequestError(
+                "An input with at waits for its turn, so it cannot have whenBusy: reject or answers: false."
+            )
         input = DoorInput(request_id, body["content"], when_busy, by, body.get("data"))
         try:
             content = encode_value(input.content, "content")
@@ -54,7 +65,7 @@ class Admission:
         digest, size = _digest(input, content), len(content) + len(data or "")
 
         def admit(tx: Tx) -> _Outcome:
-            if context.stop.reason:
+            if context.stop.reason and not (inside and self._driver.has_queue):
                 raise context.stopping_error()
             # Every admission appends an entry, so with none since the first look there is no need for a second.
             # Pruning appends none, and may have dropped a rejected record.
@@ -63,6 +74,10 @@ class Admission:
                 return self._repeat(tx, known, digest, wait)
             if not answers:
                 _check_not_waiting(tx, body)
+            if at is not None and at > tx.at and not self._driver.has_queue:
+                raise ConflictError(
+                    "This run's hook keeps its own turns, so the door has no queue for at. That needs Turns."
+                )
             self._driver.check_room(input.when_busy == "reject")
             if limited:
                 check_quota(self._driver.inbox(), by or "", size)
@@ -71,7 +86,7 @@ class Admission:
 
                 check_attachments(tx, context.state.layout.work, files, (by or "") if limited else None)
                 tx.note_attached(input.content)
-            request = tx.admit(request_id, content, digest, input.when_busy, known.seq if known else None, by, data)
+            request = tx.admit(request_id, content, digest, input.when_busy, known.seq if known else None, by, data, at)
             if limited:
                 request.notes["quota"] = by or "", size
             self._driver.take(tx, request, input, content)
@@ -97,6 +112,13 @@ class Admission:
         if wait:
             await self._driver.linger()
         return reply
+
+    def take(self, tx: Tx, input: DoorInput) -> None:
+        """Admit an input of the door's own, whose id is new, as a part of another job."""
+        self._driver.check_room(reject_if_busy=False)
+        content, data = encode(input.content), None if input.data is None else encode(input.data)
+        request = tx.admit(input.request_id, content, _digest(input, content), input.when_busy, None, input.by, data)
+        self._driver.take(tx, request, input, content)
 
     def record(self, reads: Reads, request: Request) -> RequestRecord:
         """What `GET /request` shows."""

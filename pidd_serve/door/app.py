@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable
-from typing import TypeAlias
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from pidd_serve.door.driver import DriverSource
 from pidd_serve.door.hook import DoorHook
 from pidd_serve.errors import UsageError
+from pidd_serve.protocol.wire import Json
 from pidd_serve.run.run import Run
 
 RunCallback: TypeAlias = Callable[[Run], Awaitable[object]]
@@ -18,7 +19,7 @@ class App:
     """A hook, and the async callbacks around it. Each is given the `Run`.
 
     `seed` fills a new run, once. `on_open` runs in every instance, before any turn. `on_wake` runs when a
-    `set_wake` deadline is due.
+    `set_wake` deadline is due. `schedules` maps ids to what `PUT /schedules/ID` takes. Each open makes them the run's.
     """
 
     def __init__(
@@ -27,10 +28,16 @@ class App:
         seed: RunCallback | None = None,
         on_open: RunCallback | None = None,
         on_wake: RunCallback | None = None,
+        schedules: Mapping[str, Mapping[str, Any]] | Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         if not isinstance(hook, DriverSource):
             _check_hook(hook)
         self.hook, self.seed, self.on_open, self.on_wake = hook, seed, on_open, on_wake
+        self.schedules: dict[str, Json] = {}
+        if schedules:
+            from pidd_serve.protocol.schedules import declared
+
+            self.schedules = declared(schedules)
 
     @property
     def harness(self) -> str:

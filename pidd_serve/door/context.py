@@ -15,6 +15,7 @@ from pidd_serve.door.spec import RunSpec
 from pidd_serve.door.stopping import Stop
 from pidd_serve.errors import FencedError, ParkingError, ReleasedError, UnavailableError
 from pidd_serve.protocol import process_loss
+from pidd_serve.protocol.records import Submit
 from pidd_serve.protocol.wire import Json
 from pidd_serve.run.run import Run
 from pidd_serve.run.state import OpenRun
@@ -34,7 +35,8 @@ class InstanceContext:
         self.store, self.partial, self.loop, self.clock = state.store, state.partial, state.loop, state.store.clock
         self.stop = stop
         self.changes = changes  # Notified by every commit, and whenever work ends.
-        self.run = Run(state, self._release, tokenless=spec.tokenless)
+        self.run = Run(state, self._release, self._submit, tokenless=spec.tokenless)
+        self.admit: Callable[[Submit], Awaitable[object]] | None = None  # None where turns are only previewed.
         self.timers = Timers(self.clock)
         self.feed = Feed()
         self.provisional = Provisional(state)
@@ -82,6 +84,10 @@ class InstanceContext:
         if error is not None:
             logs.error(f"door {what} failed", None if isinstance(error, FencedError) else error, harness=self.harness)
         return result, error
+
+    async def _submit(self, body: Submit) -> None:
+        if self.admit:
+            await self.admit(body)
 
     async def _release(self) -> None:
         self.stop.ask("release")

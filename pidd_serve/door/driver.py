@@ -21,6 +21,8 @@ from pidd_serve.store.tx import Tx
 class Driver(Protocol):
     """Methods that take a `Tx` run as part of a job. When its work ends, it tells the context."""
 
+    has_queue: bool  # It can keep an input for later, or for the next instance.
+
     def recover(self, tx: Tx, turns: list[Request], local_check: str) -> None:
         """Decide what becomes of the turns that earlier instances left open. No user code runs."""
 
@@ -39,6 +41,9 @@ class Driver(Protocol):
         """The queued turns, in the order in which they will run."""
 
     def queued(self) -> int: ...
+
+    def later(self) -> int:
+        """How many inputs wait for their `at`. They are last in the inbox, and do not count as queued."""
 
     def check_room(self, reject_if_busy: bool) -> None:
         """Refuse an input before anything is written."""

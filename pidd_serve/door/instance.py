@@ -38,6 +38,7 @@ from pidd_serve.run.opening import RunClaim, call_app
 from pidd_serve.store import outside
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Request
+from pidd_serve.store.schema import SCHEDULE_TIMER
 from pidd_serve.store.tx import Tx
 from pidd_serve.util import logs
 from pidd_serve.util.clock import Clock
@@ -46,6 +47,7 @@ from pidd_serve.util.tasks import Changes, caught, finish_within, resolve
 if TYPE_CHECKING:
     from pidd_serve.door.files import Files
     from pidd_serve.door.retention import Retention
+    from pidd_serve.door.schedules import Schedules
 
 T = TypeVar("T")
 
@@ -203,6 +205,12 @@ class Instance:
         return await self.context.store.commit(job)
 
     @functools.cached_property
+    def schedules(self) -> Schedules:
+        from pidd_serve.door.schedules import Schedules
+
+        return Schedules(self.context, self._admission)
+
+    @functools.cached_property
     def files(self) -> Files:
         from pidd_serve.door.files import Files
 
@@ -274,6 +282,7 @@ class Instance:
         driver = self._driver = hook.driver(context) if isinstance(hook, DriverSource) else PlainDriver(context, hook)
         self._admission, self._wake = Admission(context, driver), AppWake(context, app.on_wake)
         store.subscribers += [context.feed.publish, self._admission.on_commit, self.changes.notify]
+        context.admit = functools.partial(self._admission.submit, inside=True)
         store.on_fence.append(self._on_fence)
         self._has_context, self._opened_after = True, store.last_id
         on_context()
@@ -287,7 +296,13 @@ class Instance:
         if app.on_open:
             await call_app("on_open", context.lifespan.call, app.on_open, context.run)
         await call_app("hook's open", context.lifespan.call, driver.open)
-        await store.commit(driver.start)
+
+        def start(tx: Tx) -> None:
+            driver.start(tx)
+            if app.schedules or any(key.startswith(SCHEDULE_TIMER) for key in state.deadlines):
+                self.schedules.open(tx, app.schedules)
+
+        await store.commit(start)
         self._wake.start()
         if self.options.retain is not None:
             self._retention.keep_only(float(self.options.retain))

@@ -32,6 +32,8 @@ _NEEDS_TURNS: Final = "This run's hook keeps its own turns, so the door cannot {
 
 
 class PlainDriver:
+    has_queue = False
+
     def __init__(self, context: InstanceContext, hook: DoorHook) -> None:
         self._context, self._hook = context, hook
         self._turns = PlainTurns(context, self.busy)
@@ -84,6 +86,9 @@ class PlainDriver:
         return ()
 
     def queued(self) -> int:
+        return 0
+
+    def later(self) -> int:
         return 0
 
     def check_room(self, reject_if_busy: bool) -> None:

@@ -72,13 +72,15 @@ def status(reads: Reads, context: InstanceContext, driver: Driver) -> Status:
         "held": [held.named_turn() for held in reads.held_turns(MAX_HELD_SHOWN)],
         "wakeAt": wake_at(run, context.state.deadlines, turn, attended=True),
     }
+    if later := driver.later():
+        shown["later"] = later
     return {**shown, "turn": turn.named_turn()} if turn else shown
 
 
 def present(reads: Reads, inbox: Sequence[Request], busy: bool, partial: PartialAnswer) -> Json:
     """What a snapshot has beside its entries."""
     fields: Json = {
-        "inbox": [{"requestId": turn.request_id, "whenBusy": turn.when_busy} for turn in inbox],
+        "inbox": [*map(_in_inbox, inbox)],
         "asks": [ask.shown for ask in reads.open_asks()],
     }
     if busy:
@@ -88,10 +90,15 @@ def present(reads: Reads, inbox: Sequence[Request], busy: bool, partial: Partial
     return fields
 
 
+def _in_inbox(turn: Request) -> Json:
+    shown: Json = {"requestId": turn.request_id, "whenBusy": turn.when_busy}
+    return {**shown, "at": turn.turn["wakeAt"]} if turn.is_later else shown
+
+
 def stored_present(reads: Reads) -> Json:
     """The same for a run that has no instance."""
     queued = [turn for turn in reads.open_requests() if turn.state == "queued"]
-    queued.sort(key=lambda turn: turn.when_busy != "steer")
+    queued.sort(key=lambda turn: (turn.turn.get("wakeAt", 0), not turn.is_later and turn.when_busy != "steer"))
     partial = PartialAnswer()
     partial.restore(reads)
     return present(reads, queued, reads.leading_turn() is not None, partial)

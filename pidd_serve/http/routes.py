@@ -147,6 +147,8 @@ ROUTES: Final = {
     "/resume": Route("POST", resume, ("approve",)),
     "/signal": Route("POST", signal, ("signal",)),
     "/prune": Route("POST", prune),
+    "/schedules": Route("GET", lazy("schedules", "index"), ("read",)),
+    "/schedules/{id}": Route("PUT", lazy("schedules", "put"), also=(Route("DELETE", lazy("schedules", "delete")),)),
     "/status": Route("GET", status, ("chat", "read")),
     "/request": Route("GET", request, ("chat", "read")),
     "/entries": Route("GET", lazy("streams", "entries"), ("chat", "read")),

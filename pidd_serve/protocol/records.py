@@ -15,6 +15,7 @@ class Submit(TypedDict):
     requestId: str
     content: Content
     data: NotRequired[Any]
+    at: NotRequired[float]
     whenBusy: NotRequired[WhenBusy]
     wait: NotRequired[bool]
     answers: NotRequired[bool]
@@ -65,6 +66,7 @@ class TurnNotes(TypedDict, total=False):
 
     said: bool  # Its input is in the conversation, as the user's message.
     quota: tuple[str, int]  # A chat token sent it: the token's subject, and the input's size.
+    at: int  # Its input is for this time, which had not come when it was last queued.
     steps: bool  # It has rows in the steps table.
     attached: list[str]  # The files that its answer is to have.
     steers: list[int]  # The requests that it has read as steers.
@@ -132,6 +134,7 @@ class Status(TypedDict):
     held: list[NamedTurn]
     wakeAt: int | None
     turn: NotRequired[NamedTurn]
+    later: NotRequired[int]  # How many inputs wait for their `at`.
 
 
 class StoredHolder(TypedDict):

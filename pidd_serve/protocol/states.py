@@ -19,6 +19,7 @@ _QUEUED: Final[tuple[TurnKind, ...]] = ("turn", "steer")
 _TABLE: Final[list[tuple[tuple[TurnState | None, ...], tuple[TurnState, ...], tuple[TurnKind, ...]]]] = [
     ((None, "failed", "held"), ("queued",), _QUEUED),
     (("queued",), ("running", "aborted"), _QUEUED),
+    (("queued",), ("queued",), _QUEUED),  # Its input's `at` has come.
     (("queued",), ("held",), _QUEUED),  # In a run that was restored.
     (("running",), END_STATES, _ALL),
     (("running", "waiting"), ("waiting",), _QUEUED),

@@ -3,10 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 from pidd_serve.errors import BadValueError
 from pidd_serve.protocol.codec import decode, describe, encode_value
+from pidd_serve.protocol.wire import Content, Json
+
+
+def submit_body(content: Content, request_id: str, data: object = None, at: float | datetime | None = None) -> Json:
+    """What a Python caller's arguments stand for. It is not checked yet."""
+    body: Json = {"requestId": request_id, "content": content}
+    if data is not None:
+        body["data"] = jsonable(data, "data")
+    if at is not None:
+        body["at"] = round(at.timestamp() * 1000) if isinstance(at, datetime) else at
+    return body
 
 
 def jsonable(value: object, what: str) -> Any:

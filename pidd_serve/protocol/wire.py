@@ -10,6 +10,7 @@ from typing import Any, Final, Literal, NamedTuple, TypeAlias
 from pidd_serve.errors import BadRequestError, BadValueError
 from pidd_serve.limits import MAX_AGE_S, MAX_REQUEST_ID_CHARS, MAX_SIGNAL_NAME_CHARS
 from pidd_serve.protocol.codec import decode_body, encode_value
+from pidd_serve.util.clock import LATEST_MS, is_epoch_ms
 
 Json: TypeAlias = dict[str, Any]
 Content: TypeAlias = str | list[Json]
@@ -97,12 +98,17 @@ CONTENT: Final = Type(
 )
 _MODE: Final = Type(WHEN_BUSY.__contains__, "one of " + ", ".join(WHEN_BUSY), {"enum": list(WHEN_BUSY)})
 _FLAG: Final = Type(lambda value: isinstance(value, bool), "true or false", {"type": "boolean"})
-_STRING: Final = Type(lambda value: isinstance(value, str), "a string", {"type": "string"})
-_ANY: Final = Type(lambda value: True, "any JSON value", {})
+STRING: Final = Type(lambda value: isinstance(value, str), "a string", {"type": "string"})
+ANY: Final = Type(lambda value: True, "any JSON value", {})
 _NAMES: Final = Type(
     lambda value: isinstance(value, list) and all(isinstance(name, str) for name in value),
     "a list of strings",
     {"type": "array", "items": {"type": "string"}},
+)
+_AT: Final = Type(
+    is_epoch_ms,
+    "a time in milliseconds since 1970, not in seconds",
+    {"type": "number", "minimum": 0, "maximum": LATEST_MS},
 )
 SIGNAL_NAME: Final = Type(
     lambda value: isinstance(value, str) and 0 < len(value) <= MAX_SIGNAL_NAME_CHARS,
@@ -114,7 +120,8 @@ SUBMIT: Final = Shape(
     {
         "requestId": REQUEST_ID,
         "content": CONTENT,
-        "data": _ANY,
+        "data": ANY,
+        "at": _AT,
         "whenBusy": _MODE,
         "wait": _FLAG,
         "answers": _FLAG,
@@ -124,16 +131,16 @@ SUBMIT: Final = Shape(
     required=("requestId", "content"),
 )
 ABORT: Final = Shape({"requestId": REQUEST_ID})
-ANSWER: Final = Shape({"id": _STRING, "answer": _ANY}, required=("id", "answer"))
+ANSWER: Final = Shape({"id": STRING, "answer": ANY}, required=("id", "answer"))
 RESUME: Final = Shape({"requestId": REQUEST_ID, "accept": _FLAG}, required=("requestId",))
-SIGNAL: Final = Shape({"id": REQUEST_ID, "name": SIGNAL_NAME, "data": _ANY}, required=("id", "name"))
+SIGNAL: Final = Shape({"id": REQUEST_ID, "name": SIGNAL_NAME, "data": ANY}, required=("id", "name"))
 _AGE: Final = Type(
     lambda value: type(value) in (int, float) and 0 <= value <= MAX_AGE_S,
     "an age in seconds, 0 or more",
     {"type": "number", "minimum": 0, "maximum": MAX_AGE_S},
 )
 PRUNE: Final = Shape({"before": _AGE}, required=("before",))
-PUT_RUN: Final = Shape({"from": _STRING})
+PUT_RUN: Final = Shape({"from": STRING})
 DEPLOY: Final = Shape({"force": _FLAG})
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Final
 
 from pidd_serve.protocol.states import OPEN_STATES
+from pidd_serve.run import schedules
 from pidd_serve.run.copies import Cause
 from pidd_serve.run.partial_answer import PartialAnswer
+from pidd_serve.store.schema import LATER_TIMER
 from pidd_serve.store.tx import Tx
 from pidd_serve.util import logs
 
@@ -32,6 +34,8 @@ def restore(tx: Tx, cause: Cause) -> None:
 
 def drop_due(tx: Tx) -> None:
     """Drop what was due before this open. What the holding of the turns causes comes later, and stays."""
+    schedules.drop_due(tx)
+    tx.set_timer(LATER_TIMER, None)  # Those turns are held.
     for key, due in tx.timers().items():
         if due <= tx.at:
             tx.set_timer(key, None)

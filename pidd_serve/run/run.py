@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Final, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 from weakref import WeakSet
 
 from pidd_serve.errors import BadValueError, UsageError
-from pidd_serve.options import is_seconds
 from pidd_serve.protocol.codec import decode, encode, encode_value
-from pidd_serve.protocol.wire import RUN_STATUSES, Json, encode_message
+from pidd_serve.protocol.records import Submit
+from pidd_serve.protocol.values import jsonable, submit_body
+from pidd_serve.protocol.wire import RUN_STATUSES, SUBMIT, Content, Json, encode_message
 from pidd_serve.run.partial_answer import author
 from pidd_serve.run.state import OpenRun
 from pidd_serve.store.schema import APP_TIMER, RETRY_TIMER
@@ -20,9 +22,6 @@ from pidd_serve.store.tx import Tx
 from pidd_serve.util import clock
 
 T = TypeVar("T")
-
-# As epoch milliseconds these fall in 1970 to 1973. They are far more likely to be today in seconds.
-_LOOKS_LIKE_SECONDS: Final = range(10**9, 10**11)
 
 
 class Holder(Protocol):
@@ -35,9 +34,14 @@ class Run:
     """A run that this process holds. Every write returns once it is on disk."""
 
     def __init__(
-        self, state: OpenRun, release: Callable[[], Awaitable[None]] | None = None, *, tokenless: bool = False
+        self,
+        state: OpenRun,
+        release: Callable[[], Awaitable[None]] | None = None,
+        submit: Callable[[Submit], Awaitable[None]] | None = None,
+        *,
+        tokenless: bool = False,
     ) -> None:
-        self._state, self._store, self._release = state, state.store, release
+        self._state, self._store, self._release, self._submit = state, state.store, release, submit
         self.id, self.generation = state.id, state.generation
         self.dir: Path = state.layout.dir
         self.work: Path = state.layout.work
@@ -128,7 +132,7 @@ class Run:
         """Ask for an instance at a time, given as epoch milliseconds or a datetime. None withdraws it."""
         if isinstance(at, datetime):
             at = at.timestamp() * 1000
-        if at is not None and (not is_seconds(at) or at > clock.LATEST_MS or int(at) in _LOOKS_LIKE_SECONDS):
+        if at is not None and not clock.is_epoch_ms(at):
             raise BadValueError(f"A wake time must be epoch milliseconds, a datetime or None, not {at!r}.")
         deadline = None if at is None else int(at)
 
@@ -138,6 +142,19 @@ class Run:
                 tx.set_timer(RETRY_TIMER, None)
 
         await self._use(self._store.commit, store)
+
+    async def submit(
+        self, content: Content, request_id: str, *, at: float | datetime | None = None, data: Any = None
+    ) -> str:
+        """Send this run an input, now or for the time `at`, and return its `request_id` once it is stored.
+
+        An id is taken once, so a replay or a later open may make the same call again.
+        """
+        if self._submit is None:
+            raise UsageError("run.submit needs a run that is served. Call it from on_open, on_wake or a turn.")
+        body = submit_body(jsonable(content, "content"), request_id, data, at)
+        await self._use(functools.partial(self._submit, cast(Submit, SUBMIT.check(body))))
+        return request_id
 
     async def release(self) -> None:
         """Give the run up. A served run's instance then stops and exits 0."""

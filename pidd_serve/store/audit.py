@@ -6,6 +6,7 @@ effects and asks, and the ids of the open turns.
 
 from __future__ import annotations
 
+import math
 import sqlite3
 from collections.abc import Iterator
 from itertools import groupby
@@ -21,7 +22,7 @@ from pidd_serve.store.audit_signals import check_signals
 from pidd_serve.store.audit_steps import check_steps
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Request
-from pidd_serve.store.schema import APP, DOOR, MESSAGE
+from pidd_serve.store.schema import APP, DOOR, LATER_TIMER, MESSAGE
 from pidd_serve.store.tx import park_of
 
 # A wrecked store breaks a rule at every entry, and the first few say all that there is to say.
@@ -191,6 +192,8 @@ class _Audit:
             yield "nothing-strands", "the run was released with no outcome for it"
         if life.state == "waiting" and not life.turn.keys() & {"wakeAt", "signals"} and not life.open_asks():
             yield "nothing-strands", "its turn waits, with no deadline and no open ask"
+        if request.is_later and self._reads.timers().get(LATER_TIMER, math.inf) > request.turn["wakeAt"]:
+            yield "nothing-strands", "its input is for later, and no timer would wake the run for it"
         joined = request.parent is not None and request.state in OPEN_STATES
         if joined and self._column("SELECT open FROM requests WHERE seq = ?", request.parent) != [1]:
             yield "nothing-strands", "it is a steer, and the turn that read it has ended without it"

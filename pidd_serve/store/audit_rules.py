@@ -67,7 +67,9 @@ class Life:
             yield "admitted-first", f"its turn is queued while its status is {self.status}"
         # A plain hook's turn has an entry only if the door ends it, so that entry is its first.
         by_hook = self.state is None and state in END_STATES
-        if state == self.state == "running":
+        if self.state == "queued" and ("wakeAt" in self.turn) != (state == "queued") and state in ("queued", "running"):
+            yield "turn-states", "its turn is queued twice, or is started while its input is for later"
+        elif state == self.state == "running":
             yield "one-continuation", "its turn is started while it runs"
         elif not may_move(self.state, state, "hook" if by_hook else "steer" if self.is_steer else "turn"):
             yield "turn-states", f"its turn goes from {self.state or 'nothing'} to {state}"
@@ -131,13 +133,19 @@ class Line:
     def __init__(self) -> None:
         self._steers: OrderedDict[str, None] = OrderedDict()
         self._follow_ups: OrderedDict[str, None] = OrderedDict()
+        self._later: dict[str, bool] = {}  # Those whose `at` has not come, and whether each is a steer.
         self._under_way: set[str] = set()
         self._new_steer: str | None = None  # A steer is queued by the commit that admits it. Resumed, it is none.
 
     def take(self, kind: str, data: Json) -> Iterator[Broken]:
         if kind == "door.input":
             self._new_steer = data["requestId"] if data["whenBusy"] == "steer" else None
+        elif kind == "door.turn" and data["state"] == "queued" and "wakeAt" in data:
+            self._later[data["requestId"]] = data["requestId"] == self._new_steer
+            self._new_steer = None
         elif kind == "door.turn":
+            if self._later.pop(data["requestId"], False) and data["state"] == "queued":
+                self._new_steer = data["requestId"]
             yield from self._move(data["requestId"], data["state"])
 
     def _move(self, id: str, state: str) -> Iterator[Broken]:

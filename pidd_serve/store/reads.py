@@ -35,6 +35,7 @@ _STEPS: Final = f"""
         digest, cancelled, position
     FROM steps
 """
+_NOT_LATER: Final = "(state != 'queued' OR json_extract(turn, '$.wakeAt') IS NULL)"
 _LAST_ID: Final = 2**63 - 1
 
 
@@ -197,7 +198,7 @@ class Reads(FileReads):
         return int(self._one("SELECT count(*) FROM requests WHERE state = 'held'"))
 
     def queued_count(self) -> int:
-        return int(self._one("SELECT count(*) FROM requests WHERE open AND state = 'queued'"))
+        return int(self._one(f"SELECT count(*) FROM requests WHERE open AND state = 'queued' AND {_NOT_LATER}"))
 
     def newest_turn_state(self) -> str | None:
         """None if that turn has been pruned."""
@@ -209,7 +210,8 @@ class Reads(FileReads):
     def leading_turn(self) -> Request | None:
         """The turn that runs or waits, or else one that is queued."""
         row = self._rows(
-            f"{_REQUESTS} WHERE open AND state IS NOT NULL AND parent IS NULL ORDER BY state = 'queued' LIMIT 1"
+            f"{_REQUESTS} WHERE open AND state IS NOT NULL AND parent IS NULL AND {_NOT_LATER}"
+            " ORDER BY state = 'queued' LIMIT 1"
         ).fetchone()
         return row and Request(*row)
 

@@ -83,6 +83,11 @@ class Request:
     def taken(self) -> bool:
         return self.status != "REJECTED_BUSY"
 
+    @property
+    def is_later(self) -> bool:
+        """Its input's `at` has not come, so it is not in the queue yet."""
+        return self.state == "queued" and "wakeAt" in self.turn
+
     def shown_turn(self) -> ShownTurn:
         """A plain hook that was idle as soon as it had taken the input has no turn on record."""
         return {"state": self.state or "done", **self.turn}

@@ -29,6 +29,9 @@ DOOR, MESSAGE, APP = 0, 1, 2
 # The key of the timer that `Run.set_wake` sets. A retry of `on_wake` has its own, which spares a newer deadline.
 APP_TIMER: Final = "wake"
 RETRY_TIMER: Final = "wake-retry"
+# That of the earliest input whose `at` has not come, and what comes before a schedule's id in its own.
+LATER_TIMER: Final = "later"
+SCHEDULE_TIMER: Final = "schedule:"
 
 # A store this small is checked whole on every open. A larger one is probed, so that opening stays flat.
 _FULL_CHECK_BYTES: Final = 512 * 1024

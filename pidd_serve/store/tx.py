@@ -163,6 +163,7 @@ class Tx(Reads, FileWrites):
         seq: int | None,
         by: str | None = None,
         data: str | None = None,
+        at: int | None = None,
     ) -> Request:
         """`seq` is that of the id's earlier, rejected record, if it has one."""
         input = self.last_id + 1
@@ -170,6 +171,10 @@ class Tx(Reads, FileWrites):
         fields = f'"content":{content},"whenBusy":"{when_busy}","status":"ADMITTED"'
         if data is not None:
             fields += f',"data":{data}'
+        if at is not None:
+            fields += f',"at":{at}'
+            if at > self.at:
+                request.notes["at"] = at
         self._append_about(request, '"door.input"', f'{fields},"by":{quote(by)}' if by else fields)
         self.save(request)
         return request

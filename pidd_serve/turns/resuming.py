@@ -24,7 +24,11 @@ def queue_again(tx: Tx, turn: Request, *, accept: bool) -> None:
     for budget in ("crashes", "failures"):
         notes.pop(budget, None)  # type: ignore[misc]
     turn.turn, turn.position, turn.parent, turn.when_busy = {}, tx.last_id + 1, None, "followUp"
-    tx.move_turn(turn, "queued", accepted=accepted)
+    if notes.get("at", 0) > tx.at:  # A restore held it before its time.
+        tx.move_turn(turn, "queued", wakeAt=notes["at"])
+    else:
+        notes.pop("at", None)
+        tx.move_turn(turn, "queued", accepted=accepted)
 
 
 def is_accepted(context: InstanceContext, turn: Request, held: Ended) -> bool:

@@ -26,6 +26,7 @@ from pidd_serve.store.tx import Tx
 from pidd_serve.turns import outcomes
 from pidd_serve.turns.endings import Ended, Ending, Interrupted, Rehearsed, Rested, Returned
 from pidd_serve.turns.lanes import Lanes
+from pidd_serve.turns.later import Later
 from pidd_serve.turns.queue import Queue
 from pidd_serve.turns.replay.lifecycle import Phase
 from pidd_serve.turns.replay.passes import Pass
@@ -42,11 +43,13 @@ _ABORT_SETTLE_S: Final = 0.25
 
 
 class Runner:
+    has_queue = True
+
     def __init__(
         self, context: InstanceContext, fn: Callable[[Turn], Awaitable[object]], replay: bool, lanes: Lanes
     ) -> None:
         self._context, self._fn, self._replay, self._lanes = context, fn, replay, lanes
-        self._queue = Queue()
+        self._queue, self._later = Queue(), Later(context, self._queue_due)
         self._current: Request | None = None  # The turn that runs or waits.
         self._pass: Pass | None = None  # The code that is running. It may outlast an aborted turn.
         self._alarm: int | None = None  # Wakes a waiting turn that has no pass.
@@ -60,7 +63,10 @@ class Runner:
     def recover(self, tx: Tx, turns: list[Request], local_check: str) -> None:
         context = self._context
         loss = context.observed_loss(local_check, replaced=True, last_output_at=tx.partial_saved_at())
+        self._later.add(tx, *(turn for turn in turns if turn.is_later))
         for turn in turns:
+            if turn.is_later:
+                continue
             if turn.state == "queued":
                 self._queue.add(turn)
             elif turn.parent is None:
@@ -78,7 +84,7 @@ class Runner:
 
     def start(self, tx: Tx) -> None:
         self._started = True
-        self._advance(tx)
+        self._queue_due(tx)
 
     # What the door sees
 
@@ -89,10 +95,13 @@ class Runner:
         return self._current
 
     def inbox(self) -> Sequence[Request]:
-        return self._queue.all()
+        return [*self._queue.all(), *self._later.turns]
 
     def queued(self) -> int:
         return len(self._queue)
+
+    def later(self) -> int:
+        return len(self._later.turns)
 
     def resting_until(self) -> float | None:
         turn, pass_ = self._current, self._pass
@@ -112,13 +121,16 @@ class Runner:
     def check_room(self, reject_if_busy: bool) -> None:
         if reject_if_busy and self.busy():
             raise busy_error()
-        if len(self._queue) >= MAX_QUEUED_TURNS:
+        if len(self._queue) + self.later() >= MAX_QUEUED_TURNS:
             raise QueueFullError(
                 f"The queue is at its limit of {MAX_QUEUED_TURNS:,} turns. Wait, or withdraw some with POST /abort."
             )
 
     def take(self, tx: Tx, request: Request, input: DoorInput, content: str) -> None:
         tx.settle(request, "ACCEPTED")
+        if "at" in request.notes:
+            tx.move_turn(request, "queued", wakeAt=request.notes["at"])
+            return self._later.add(tx, request)
         tx.move_turn(request, "queued")
         if self._can_start() and not self.busy():
             self._begin(tx, request, input, content)
@@ -144,6 +156,7 @@ class Runner:
                 self._record(tx, turn, Ended("aborted"))
                 if pass_ is not None:
                     pass_.close(None)
+            withdrawn += self._later.take(tx, request_id)
             for request in withdrawn:
                 outcomes.end_turn(tx, request, "aborted")
             self._advance(tx)
@@ -208,7 +221,7 @@ class Runner:
             )
         self.check_room(reject_if_busy=False)
         queue_again(tx, turn, accept=accept)
-        self._queue.add(turn)
+        self._later.add(tx, turn) if turn.is_later else self._queue.add(turn)
         self._advance(tx)
         return turn
 
@@ -246,6 +259,11 @@ class Runner:
             self._begin(tx, turn)
         elif "wakeAt" in turn.turn and self._alarm is None:
             self._alarm = self._context.timers.add(turn.turn["wakeAt"], self._ring)
+
+    def _queue_due(self, tx: Tx) -> None:
+        for turn in self._later.take_due(tx):
+            self._queue.add(turn)
+        self._advance(tx)
 
     def _ring(self) -> None:
         self._alarm = None

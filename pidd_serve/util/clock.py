@@ -5,6 +5,14 @@ from typing import Final
 
 # The last millisecond of the year 9999, past which dates cannot be shown.
 LATEST_MS: Final = 253_402_300_799_999
+# As epoch milliseconds these fall in 1970 to 1973. They are far more likely to be today in seconds.
+_LOOKS_LIKE_SECONDS: Final = range(10**9, 10**11)
+
+
+def is_epoch_ms(value: object) -> bool:
+    if not isinstance(value, int | float) or isinstance(value, bool):
+        return False
+    return 0 <= value <= LATEST_MS and int(value) not in _LOOKS_LIKE_SECONDS
 
 
 def now_ms() -> int:

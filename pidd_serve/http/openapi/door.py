@@ -12,19 +12,21 @@ from pidd_serve.http.openapi.operations import Operation, as_json, as_text, desc
 from pidd_serve.http.openapi.schemas import REPLIES, STRING, ref
 from pidd_serve.http.routes import ROUTES
 from pidd_serve.limits import DEFAULT_PAGE_ENTRIES
-from pidd_serve.protocol import wire
+from pidd_serve.protocol import schedules, wire
 from pidd_serve.protocol.wire import Json
 
 _EVENT: Final = {"type": "object", "description": "One event.", "properties": {"event": STRING, "data": STRING}}
 _EVENTS: Final = {"text/event-stream": {"schema": _EVENT}}
 _SUBMIT_REFUSALS: Final = {
-    409: "BUSY or WAITING: the input was not taken, and its id is free.",
+    409: "BUSY, WAITING, or CONFLICT for `at` with a plain hook: the input was not taken, and its id is free.",
     422: "MISMATCH: the id was used with other content.",
     429: "QUEUE_FULL: the queue is full, or a chat token's share of it is.",
     500: "FAILED: the hook raised.",
     504: "UNKNOWN: the hook had the input, and its outcome is not known.",
 }
 _NEVER_ADMITTED: Final = {404: "NOT_FOUND: no such request was admitted."}
+_SCHEDULE_ID: Final = {"name": "id", "in": "path", "required": True, "schema": schedules.ID.schema}
+_DECLARED: Final = {409: "CONFLICT: the app declares this schedule."}
 
 OPERATIONS: Final = {
     "/submit": Operation(
@@ -72,6 +74,22 @@ OPERATIONS: Final = {
         "Drop the entries that are older than `before` seconds, but those that a turn still needs.",
         as_json(ref("Pruned")),
         wire.PRUNE.schema(),
+    ),
+    "/schedules": Operation("schedules", "The run's schedules, by id.", as_json(ref("Schedules"))),
+    "/schedules/{id}": Operation(
+        "putSchedule",
+        "Send `content` as an input at each tick of `cron` in the zone `tz` (UTC), or else `every` so many seconds.",
+        as_json(ref("Schedule")),
+        schedules.BODY.schema(),
+        [_SCHEDULE_ID],
+        refusals={**_DECLARED, 429: "QUEUE_FULL: the run has as many schedules as it may."},
+    ),
+    "DELETE /schedules/{id}": Operation(
+        "deleteSchedule",
+        "Remove a schedule, if there is one of this id.",
+        as_json(ref("Unscheduled")),
+        parameters=[_SCHEDULE_ID],
+        refusals=_DECLARED,
     ),
     "/status": Operation("status", "The run's present state.", as_json(ref("Status"))),
     "/request": Operation(

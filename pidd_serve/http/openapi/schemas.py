@@ -70,6 +70,7 @@ REPLIES: Final[dict[str, Json]] = {
             "asks": _array(ref("Ask")),
         },
         turn=ref("Turn"),
+        later=_INTEGER,
         # Only a chat token's reply lacks these.
         status=_enum(*wire.RUN_STATUSES),
         harness=STRING,
@@ -100,6 +101,17 @@ REPLIES: Final[dict[str, Json]] = {
     "Uploaded": _object({"run": STRING, "path": STRING, "bytes": _INTEGER}),
     "FileDeleted": _object({"run": STRING, "path": STRING, "result": _enum("deleted")}),
     "Aborted": _object({"result": _enum("aborted", "idle")}),
+    "Schedule": _object(
+        {"id": STRING, "content": wire.CONTENT.schema, "nextAt": _EPOCH_MS},
+        data={},
+        cron=STRING,
+        tz=STRING,
+        every={"type": "number"},
+        declared={"type": "boolean", "description": "It is the app's."},
+        last={**STRING, "description": "The requestId of its newest tick."},
+    ),
+    "Schedules": _object({"run": STRING, "schedules": _array(ref("Schedule"))}),
+    "Unscheduled": _object({"run": STRING, "id": STRING, "result": _enum("deleted", "absent")}),
     "Signalled": _object({**_INSTANCE, "id": STRING, "name": STRING}),
     "Answered": _object({**_INSTANCE, "id": STRING, "answer": {}}),
 }

@@ -120,8 +120,9 @@ def _first_loss(old: Any, new: Any, place: str) -> str | None:
         pairs = ((index, *pair) for index, pair in enumerate(zip(old, new, strict=False)))
     else:
         # A time in an hour that comes twice is unequal to the same time in any other zone.
-        kind: Any = type(old)
-        comparable = kind is type(new) and kind.__eq__ is not object.__eq__ and kind is not datetime.datetime
+        kind = type(old)
+        has_equality = any("__eq__" in vars(each) for each in kind.__mro__[:-1])
+        comparable = kind is type(new) and has_equality and kind is not datetime.datetime
         return place if (comparable and old != new) or (new is None and old is not None) else None
     losses = (_first_loss(before, after, f"{place}.{key}".removeprefix("it.")) for key, before, after in pairs)
     return next((loss for loss in losses if loss is not None), None)
