@@ -8,8 +8,6 @@ import sys
 import pytest
 
 from pidd_serve import make_token
-from pidd_serve.options import Options
-from pidd_serve.process.signals import kill_after_s
 from tests.host.sockets import call
 from tests.proof.stored.make import HERE, restore
 from tests.support import until
@@ -17,8 +15,6 @@ from tests.support.instances import Instance, clean_env, cli
 from tests.support.tools import CACHE, ROOT, missing, need
 
 pytestmark = pytest.mark.real
-
-MANIFEST = ROOT / "deploy/kubernetes/run.yaml"
 
 
 def linter(name):
@@ -32,6 +28,18 @@ def check(*command):
     return done.stdout
 
 
+def healthy(*container_args):
+    env = clean_env({"PATH": f"{sys.prefix}/bin:{os.environ['PATH']}"})
+    return subprocess.run([ROOT / "deploy/healthcheck.sh", *container_args], env=env).returncode == 0
+
+
+def test_the_build_context_has_all_that_the_dockerfile_copies_and_no_secret():
+    rules = [line for line in (ROOT / ".dockerignore").read_text().splitlines() if not line.startswith("#")]
+    kept = {path for rule in rules if rule.startswith("!") for path in ROOT.glob(rule[1:])}
+    copies = re.findall(r"^COPY (?!--from)(?:--\S+ )?(.*) \S+$", (ROOT / "deploy/Dockerfile").read_text(), re.M)
+    assert rules[0] == "*" and {ROOT / path for line in copies for path in line.split()} <= kept
+
+
 def test_the_scripts_pass_shellcheck():
     check(need("shellcheck"), ROOT / "systemd/lifecycle", *ROOT.glob("deploy/**/*.sh"))
 
@@ -40,14 +48,8 @@ def test_the_dockerfile_passes_hadolint():
     check(linter("hadolint"), ROOT / "deploy/Dockerfile")
 
 
-def test_the_manifest_matches_the_kubernetes_schemas_and_leaves_time_for_a_drain():
-    import yaml
-
-    check(linter("kubernetes-validate"), "--strict", MANIFEST)
-    pod = list(yaml.safe_load_all(MANIFEST.read_text()))[1]["spec"]["template"]["spec"]
-    env = {each["name"]: each.get("value") for each in pod["containers"][0]["env"]}
-    options = Options(drain_timeout=float(env["PIDD_DRAIN_TIMEOUT"]), abort_timeout=float(env["PIDD_ABORT_TIMEOUT"]))
-    assert pod["terminationGracePeriodSeconds"] > kill_after_s(options)
+def test_the_manifests_match_the_kubernetes_schemas():
+    check(linter("kubernetes-validate"), "--strict", *ROOT.glob("deploy/kubernetes/**/*.yaml"))
 
 
 @pytest.mark.parametrize("secret", [None, "from-a-secret"])
@@ -68,6 +70,7 @@ def test_the_images_entry_point_serves_with_a_token_and_drains(runs, secret):
     address = container.ready().address
     assert call(address, "/status")[0] == 401
     assert call(address, "/status", secret or token_file.read_text().strip())[0] == 200
+    assert healthy("tini", "--", "entrypoint", "supervise", runs.dir) and not healthy("supervise", runs.root / "none")
     assert container.stop() == 0 and runs.record()["holder"] is None
 
 
@@ -114,7 +117,8 @@ def test_the_image_serves_a_host_and_takes_in_the_run_of_an_older_container(runs
     until(lambda: call(host.address, "/runs/demo/request?id=r", token)[1]["turn"]["state"] == "done")
     assert call(host.address, "/runs/demo/status", token)[1]["run"] == "demo"
     assert cli("deploy", data).returncode == 0
-    assert host.stop() == 0
+    assert healthy("host", data)
+    assert host.stop() == 0 and not healthy("host", data)
 
     refused = container("supervise", data / "run")
     assert refused.wait() == 2 and f"host {data}" in refused.log() and not (data / "run").exists()

@@ -10,7 +10,7 @@ from pidd_serve.host.peers.placement import owner_of
 from tests.host.hosts import DESK, QUICK_PARKS
 from tests.support.instances import cli
 
-TOKEN = "t" * 40
+TOKEN = "Z0c1f6e2b9d84a7735e6f01b2c3d4e5f6a7b8c9d"
 MOST_HOSTS = 5
 
 
