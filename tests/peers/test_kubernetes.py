@@ -104,7 +104,8 @@ def test_a_pod_is_ready_without_its_peers_but_not_when_its_app_cannot_be_importe
     pod = start_pod(hosts, runs, 0, PIDD_APP=f"{app}:app", PIDD_NO_FORK="1").ready()
     app.write_text("import a_module_that_is_missing")
     until(lambda: pod.http.put(f"/runs/r{os.urandom(4).hex()}").status_code == 503, "a run cannot open")
-    assert probes(pod) == {"startup", "liveness"} and pod.stop() == 0
+    until(lambda: probes(pod) == {"startup", "liveness"}, "it is alive but not ready")
+    assert pod.stop() == 0
 
     pod = start_pod(hosts, runs, 0, PIDD_APP=f"{app}:app")
     assert pod.wait() == 1 and "a_module_that_is_missing" in pod.log()

@@ -45,17 +45,16 @@ def test_an_upload_that_is_refused_or_given_up_leaves_nothing(hosts):
     assert front.http.put(f"/runs/{name}").is_success
     run, (host, port) = hosts.root(1) / "runs" / name, hosts.addresses[0].split(":")
 
-    def begin(size):
+    def begin(framing, body):
         client = socket.create_connection((host, int(port)))
-        head = (
-            f"PUT /runs/{name}/files/a HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {TOKEN}\r\ncontent-length: {size}"
-        )
-        client.sendall(f"{head}\r\n\r\n".encode() + PIECE)
+        head = f"PUT /runs/{name}/files/a HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {TOKEN}\r\n{framing}\r\n\r\n"
+        client.sendall(head.encode() + body)
         return client
 
-    with begin(100 * MIB) as client:
-        assert client.recv(12) == b"HTTP/1.1 413"
-    with begin(2 * MIB):
-        until(lambda: list(run.glob("incoming/*")), "the owner receives")
-    until(lambda: not list(run.glob("incoming/*")), "the owner drops what it has")
+    with begin(f"content-length: {100 * MIB}", PIECE) as client:
+        assert client.recv(12) == b"HTTP/1.1 413" and not (run / "incoming").exists()
+    with begin("transfer-encoding: chunked", b"%x\r\n%s\r\n" % (MIB, PIECE)):
+        until((run / "incoming").exists, "the owner receives")
     assert refusal(front.http.get(f"/runs/{name}/files/a")) == (404, "NOT_FOUND")
+    hosts.stop()
+    assert not (run / "work/a").exists() and not list(run.glob("incoming/*"))

@@ -18,6 +18,7 @@ from pidd_serve.host.front.routes import Endpoint, HostRoutes, Lists
 from pidd_serve.host.listing import Listing
 from pidd_serve.host.peers.agreement import Agreement
 from pidd_serve.host.peers.forks import Forks, pieces_of
+from pidd_serve.host.peers.holdings import Holdings
 from pidd_serve.host.peers.link import FROM_PEER, Link
 from pidd_serve.host.peers.lists import MergedLists
 from pidd_serve.host.peers.membership import holds_run
@@ -46,7 +47,8 @@ class SetRoutes(HostRoutes):
         super().__init__(guard, fleet, code, listing, deploys)
         self._peers, self._capacity = peers, capacity
         self._links = [Link(index, url, guard.tokens[0]) for index, url in enumerate(peers.urls)]
-        self._agreement = Agreement(peers, self._links, fleet.catalog, fleet.tasks)
+        self._holdings = Holdings(peers, fleet.catalog)
+        self._agreement = Agreement(peers, self._links, fleet.catalog, self._holdings, fleet.tasks)
         self._merged = MergedLists(listing, [link for link in self._links if link.index != peers.own])
         self._forks = Forks(fleet)
 
@@ -118,7 +120,7 @@ class SetRoutes(HostRoutes):
     async def _take_names(self, call: Call) -> None:
         self._allow(call)
         names = HANDED_NAMES.parse(await call.body())["names"]
-        await self._to_the_end(lambda: self._agreement.take_names(names))
+        await self._to_the_end(lambda: self._holdings.take_over(names))
         await call.reply({"result": "taken"})
 
     async def _send_fork(self, call: Call, name: str) -> None:

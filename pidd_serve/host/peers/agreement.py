@@ -10,14 +10,14 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Final, NamedTuple
 
-from pidd_serve.errors import ConflictError, PiddError, UnavailableError
+from pidd_serve.errors import PiddError, UnavailableError
 from pidd_serve.host.catalog import Catalog
-from pidd_serve.host.names import parse_names
+from pidd_serve.host.peers.holdings import Holdings
 from pidd_serve.host.peers.link import Link
-from pidd_serve.host.peers.membership import Membership, holds_run, misplaced_runs, read_membership, write_membership
+from pidd_serve.host.peers.membership import Membership, read_membership, write_membership
 from pidd_serve.host.peers.placement import PeerSet
 from pidd_serve.protocol.wire import Json
 from pidd_serve.util import logs
@@ -27,7 +27,6 @@ from pidd_serve.util.tasks import Tasks, finish_within
 _ASK_AGAIN_S: Final = 1.0
 # A peer that is down must not hold up our start, or a client's refusal.
 _ROUND_WAIT_S: Final = 3.0
-_NAMES_AT_ONCE: Final = 200
 
 
 class _Answer(NamedTuple):
@@ -36,9 +35,12 @@ class _Answer(NamedTuple):
 
 
 class Agreement:
-    def __init__(self, peers: PeerSet, links: Sequence[Link], catalog: Catalog, tasks: Tasks) -> None:
+    def __init__(
+        self, peers: PeerSet, links: Sequence[Link], catalog: Catalog, holdings: Holdings, tasks: Tasks
+    ) -> None:
         """`links` has one for each host, ours included."""
         self._peers, self._links, self._catalog, self._tasks = peers, links, catalog, tasks
+        self._holdings = holdings
         self._process_id = secrets.token_hex(8)
         self._stored = stored = read_membership(catalog.root)
         same_set = stored and (len(stored.peers.urls), stored.peers.own) == (len(peers.urls), peers.own)
@@ -81,59 +83,16 @@ class Agreement:
 
     async def standing(self) -> Json:
         """What we tell a peer, or an operator."""
-        misplaced, names = await self._foreign()
+        foreign = await self._holdings.foreign()
         return {
             "index": self._peers.own,
             "peers": list(self._peers.urls),
             "process": self._process_id,
-            "misplaced": len(misplaced),
-            "foreignNames": len(names) + self._catalog.root.inherited_names.exists(),
+            "misplaced": foreign.runs,
+            "foreignNames": len(foreign.names) + self._catalog.root.inherited_names.exists(),
             "confirmed": self.complete,
             "waitingFor": self._waiting_for(),
         }
-
-    # Names whose runs are deleted or missing. They have no directory to move, so the hosts pass them on.
-
-    async def take_names(self, deleted: Mapping[str, bool]) -> None:
-        if not all(map(self._peers.owns, deleted)):
-            raise ConflictError("These names are not this host's. Give every host the same --peers.")
-        await self._learn(deleted)
-
-    async def _inherit(self) -> None:
-        """A host that has left the set cannot hand over its names, so the operator copies its log here."""
-        inherited = self._catalog.root.inherited_names
-        with self._catalog.writing():
-            if inherited.exists():
-                await self._learn(parse_names(inherited.read_bytes()))
-                inherited.unlink()
-
-    async def _learn(self, deleted: Mapping[str, bool]) -> None:
-        """What we know of a name already is newer than what its earlier owner does."""
-        catalog = self._catalog
-        await catalog.adopt([name for name in deleted if not catalog.index.standing(name)])
-        if new := {name: gone for name, gone in deleted.items() if not catalog.index.standing(name)}:
-            await catalog.log(new)
-            await catalog.settle([name for name, gone in new.items() if not gone])
-
-    async def _hand_over(self, link: Link, deleted: Mapping[str, bool]) -> None:
-        theirs = [name for name in deleted if self._peers.owner(name) == link.index]
-        for start in range(0, len(theirs), _NAMES_AT_ONCE):
-            batch = {name: deleted[name] for name in theirs[start : start + _NAMES_AT_ONCE]}
-            status, reply = await link.ask("POST", "/peers/names", {"names": batch})
-            if status != 200:
-                raise UnavailableError(f"{link.name} did not take its names. {reply.get('message', '')}")
-            await self._catalog.forget(batch)
-
-    async def _foreign(self) -> tuple[list[str], dict[str, bool]]:
-        """The runs here that are another's, and another's names that have no run here, with whether each is deleted."""
-        root, peers, standings = self._catalog.root, self._peers, self._catalog.index.standings()
-
-        def look() -> tuple[list[str], dict[str, bool]]:
-            names = (name for name in standings if not (peers.owns(name) or holds_run(root, name)))
-            return misplaced_runs(root, peers), {name: standings[name] == "deleted" for name in names}
-
-        with self._catalog.writing():
-            return await asyncio.to_thread(look)
 
     # Rounds
 
@@ -158,10 +117,9 @@ class Agreement:
 
     async def _ask_each(self) -> None:
         try:
-            await self._inherit()
-            _, names = await self._foreign()
+            await self._holdings.inherit()
             others = [link for link in self._links if link.index != self._peers.own]
-            await asyncio.gather(*(self._note(link, self._ask_peer(link, names)) for link in others))
+            await asyncio.gather(*(self._note(link, self._ask_peer(link)) for link in others))
             await self._note(self._links[self._peers.own], self._ask_ourselves())
             self._asked = True
             self._store()
@@ -180,7 +138,7 @@ class Agreement:
             self._confirmed = self._confirmed | {link.index} if answer.confirms else self._confirmed - {link.index}
         self._why_not[link.index] = answer.why_not
 
-    async def _ask_peer(self, link: Link, names: Mapping[str, bool]) -> _Answer:
+    async def _ask_peer(self, link: Link) -> _Answer:
         status, theirs = await link.ask("GET", "/peers")
         if status == 404:
             return _Answer(False, f"{link.name} was started without --peers.")
@@ -192,7 +150,7 @@ class Agreement:
         if (size, index) != (len(self._links), link.index):
             advice = f"Give all {len(self._links)} hosts the same --peers, and each its own --index."
             return _Answer(False, f"{link.name} says that it is host {index} of {size}. {advice}")
-        await self._hand_over(link, names)
+        await self._holdings.hand_over(link)
         return _judged(link, theirs)
 
     async def _ask_ourselves(self) -> _Answer:
