@@ -125,6 +125,19 @@ MAX_REDACTED_BYTES: Final = 64 * KIB
 HOSTED_PARK_WAIT_S: Final = 10.0
 READERS_WAIT_S: Final = 2.0
 
+# Standard Webhooks advises 15 to 30 s for a try, retries over several days, and small bodies.
+WEBHOOK_TIMEOUT_S: Final = 15.0
+MAX_WEBHOOK_RETRY_S: Final = 15 * 60
+WEBHOOK_GIVE_UP_S: Final = 3 * 24 * 3600
+MAX_WEBHOOK_BYTES: Final = 64 * KIB
+# Each of a host's posts takes a descriptor, for as long as its receiver hangs.
+MAX_POSTS_AT_ONCE: Final = 64
+# A letter to another run is never given up. It waits for a peer that is down, or for room in a queue.
+MAX_LETTER_RETRY_S: Final = 30
+# How often a host makes sure that the calls which its runs wait for can still end. That wakes no run.
+CALL_CHECK_S: Final = 30.0
+MAX_CALLS_SHOWN: Final = 100
+
 # Under a host. The default of `--max-live` allows each instance this much, which leaves room for its children.
 MEMORY_PER_INSTANCE_BYTES: Final = 64 * MIB
 # An import that takes longer has most likely hung. A deploy's replay of the waiting turns gets as long.

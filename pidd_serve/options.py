@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Sequence
 from typing import Any, Final, Literal, NamedTuple, TypeAlias, get_args
+from urllib.parse import urlsplit
 
 from pidd_serve.errors import UsageError
 from pidd_serve.limits import DEFAULT_MAX_BODY_BYTES, DEFAULT_MAX_UPLOAD_BYTES, MAX_AGE_S
@@ -42,6 +43,8 @@ class Options(NamedTuple):
     allow_read: Sequence[StrPath] = ()
     allow_write: Sequence[StrPath] = ()
     network: Literal["on", "off"] = "on"
+    webhook: str | None = None
+    webhook_secret_file: StrPath | None = None
 
 
 def checked_options(**given: Any) -> Options:
@@ -56,7 +59,11 @@ def checked_options(**given: Any) -> Options:
             given["retain"] = age(str(given["retain"]))
         except ValueError as error:
             raise UsageError(f"--retain must be {error}, not {given['retain']!r}.") from None
+    if given.get("webhook_secret_file") is not None:
+        given["webhook_secret_file"] = _absolute_paths("webhook_secret_file", [given["webhook_secret_file"]])[0]
     options = Options(**given)
+    if options.webhook is not None:
+        _check_webhook(options)
     for name, choices in (("sandbox", SANDBOX_MODES), ("network", ("on", "off"))):
         if getattr(options, name) not in choices:
             raise UsageError(f"--{name} must be {' or '.join(choices)}, not {getattr(options, name)!r}.")
@@ -97,6 +104,22 @@ def _absolute_paths(name: str, given: Any) -> tuple[str, ...]:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fsdecode(path):
             raise UsageError(f"--{name.replace('_', '-')} must be a path, not {path!r}.")
     return tuple(os.path.abspath(os.path.expanduser(os.fsdecode(path))) for path in paths)
+
+
+def _check_webhook(options: Options) -> None:
+    """The message does not quote the URL, which may hold a password."""
+    try:
+        parts = urlsplit(url := options.webhook if isinstance(options.webhook, str) else "")
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not (usable and url.isprintable() and " " not in url):
+        raise UsageError("--webhook must be a URL that starts with https:// or http://, and has no spaces.")
+    if options.webhook_secret_file is None:
+        raise UsageError(
+            "--webhook needs --webhook-secret-file, so that the receiver can tell that a post is ours. "
+            "Make one with: echo whsec_$(openssl rand -base64 32) > FILE"
+        )
 
 
 def _check_number(name: str, value: object, *, zero_allowed: bool) -> None:

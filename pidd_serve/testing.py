@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import copy
 import math
 import tempfile
 import time
@@ -26,9 +27,11 @@ from pidd_serve.protocol.values import jsonable, submit_body
 from pidd_serve.protocol.wire import Content, Json, WhenBusy
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.record import read_store
+from pidd_serve.run.root import checked_name
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Request
 from pidd_serve.store.schema import LATER_TIMER, SCHEDULE_TIMER
+from pidd_serve.testing_outbox import KEPT_WEBHOOKS, Neighbourhood
 from pidd_serve.turns.hook import Turns
 from pidd_serve.turns.turn import Turn
 from pidd_serve.util.clock import Clock
@@ -47,16 +50,24 @@ class TestRun:
 
     Each turn is restarted after every verb, and a replay that differs raises `AssertionError`. `replay=False` turns
     that off.
+
+    `t.call` and `t.send` reach other runs of the same app, as under a host. `webhooks=True` keeps the webhooks.
     """
 
     __test__ = False  # For pytest, which collects classes by their names.
 
-    def __init__(self, app: Servable, dir: StrPath | None = None, *, replay: bool = True, **options: Any) -> None:
+    def __init__(
+        self, app: Servable, dir: StrPath | None = None, *, replay: bool = True, webhooks: bool = False, **options: Any
+    ) -> None:
         self._app, self._dir, self._options = _as_app(app), dir, checked_options(**options)
         self._replay, self._clock = replay, Clock()
         self._cleanup = contextlib.ExitStack()
         self._reported: set[str] = set()
         self._life: asyncio.Task[None] | None = None
+        if webhooks:
+            self._options = self._options._replace(webhook=KEPT_WEBHOOKS)
+        self._neighbours = Neighbourhood(self._options, self._open_other, _SHORT_WAIT_MS / 1000)
+        self._first, self._others = self, dict[str, TestRun]()
 
     async def __aenter__(self) -> Self:
         with contextlib.ExitStack() as cleanup:
@@ -67,9 +78,14 @@ class TestRun:
 
     async def __aexit__(self, *exc_info: object) -> None:
         with self._cleanup:
-            await self.stop(drain=False)
-            if exc_info[0] is None:
-                read_store(Layout(self.dir), self._check_replays)
+            await self._neighbours.close()
+            runs = [self, *self._others.values()]
+            async with contextlib.AsyncExitStack() as stops:
+                for run in runs:
+                    stops.push_async_callback(run.stop, drain=False)
+            await self._neighbours.close()
+            for run in runs if exc_info[0] is None else ():
+                read_store(Layout(run.dir), run._check_replays)  # noqa: SLF001
 
     # What a client does
 
@@ -114,6 +130,8 @@ class TestRun:
             if wait_s == 0 and (current := instance.current_turn()) and current.notes.get("working"):
                 busy_until = min(busy_until, time.monotonic() + _SHORT_WAIT_MS / 1000)
                 wait_s = max(busy_until - time.monotonic(), 0)
+            if wait_s == 0 and turn["state"] in OPEN_STATES and await self._neighbours.settle(but=instance):
+                continue
             if wait_s == 0 or turn["state"] not in OPEN_STATES:
                 asks = [ask for ask in status["asks"] if ask["requestId"] == request_id]
                 answer = record.get("answer")
@@ -178,6 +196,21 @@ class TestRun:
         """The journal, oldest first."""
         return read_store(Layout(self.dir), lambda reads: reads.entries(kind=kind)) or []
 
+    async def other(self, name: str) -> TestRun:
+        """The run that `t.call` and `t.send` reach by that name, once all that was sent to it has arrived."""
+        await self._neighbours.settle()
+        await self._neighbours.find(checked_name(name))
+        return self._others.get(name, self._first)
+
+    async def webhooks(self) -> list[Json]:
+        """The bodies of this run's webhooks so far, oldest first."""
+        if self._options.webhook != KEPT_WEBHOOKS:
+            raise UsageError("This run keeps no webhooks. Make it with TestRun(app, webhooks=True).")
+        await self._neighbours.settle()
+        return [
+            each for each in self._neighbours.webhooks.values() if each["data"]["run"] == self._instance.context.run.id
+        ]
+
     # What happens to a run
 
     async def restart(self, app: Servable | None = None) -> None:
@@ -199,8 +232,7 @@ class TestRun:
     def skip(self, seconds: float) -> None:
         """Move this run's clock. It jumps, as over a downtime, so the ticks of a schedule that it passes make one."""
         self._clock.skip(seconds)
-        if self._instance.serving:
-            self._instance.context.timers.rearm()
+        self._neighbours.look_at_clock()
 
     async def stop(self, *, drain: bool = True) -> None:
         """Stop the instance as SIGTERM does, or with `drain=False` as two of them do."""
@@ -215,10 +247,19 @@ class TestRun:
         """Start the next instance, after `stop`."""
         self._app = self._app if app is None else _as_app(app)
         self._instance = Instance(RunSpec(str(self.dir), self._options, rehearse=self._replay), clock=self._clock)
+        self._instance.carrier = self._neighbours
         self._life = asyncio.create_task(self._instance.serve(self._app))
         await self._instance.opened
         if self._instance.failure:
             await self.stop()
+        self._neighbours.join(self._instance)
+
+    async def _open_other(self, name: str) -> None:
+        other = copy.copy(self)  # It shares the app, the clock and the neighbours.
+        other.dir = self.dir.with_name(f"{self.dir.name}.others") / name
+        other._options = self._options._replace(id=name)  # noqa: SLF001
+        self._others[name] = other
+        await other.start()
 
     def _check_replays(self, reads: Reads) -> None:
         for turn in reads.held_turns():

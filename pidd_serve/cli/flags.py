@@ -110,6 +110,8 @@ INSTANCE_FLAGS: Final = (
     Flag("--allow-read", "PATH", "let confined commands read this file or directory; repeatable", split=paths),
     Flag("--allow-write", "PATH", "let confined commands read and write it; repeatable", split=paths),
     Flag("--network", "on|off", "whether confined commands may use the network (on)", one_of("on", "off")),
+    Flag("--webhook", "URL", "post to this URL when an ask opens or a turn ends"),
+    Flag("--webhook-secret-file", "FILE", "sign those posts with this file's whsec_ secret"),
     Flag("--max-body", "BYTES", "the largest request body (16MiB)", size),
     Flag("--max-upload", "BYTES", "the largest file that PUT /files takes (4GiB)", size),
     Flag("--submit-timeout", "SECONDS", "how long a hook may take to accept an input (30)", seconds),

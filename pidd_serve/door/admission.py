@@ -11,6 +11,7 @@ from pidd_serve.door.context import InstanceContext
 from pidd_serve.door.driver import Driver, busy_error
 from pidd_serve.door.inputs import DoorInput
 from pidd_serve.door.quota import check_quota
+from pidd_serve.door.views import answer_of
 from pidd_serve.errors import (
     BadRequestError,
     BadValueError,
@@ -27,7 +28,6 @@ from pidd_serve.protocol.attachments import files_of
 from pidd_serve.protocol.codec import canonical, encode, encode_value, quote
 from pidd_serve.protocol.records import RequestRecord, Submit
 from pidd_serve.protocol.states import OPEN_STATES
-from pidd_serve.protocol.wire import text_of
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Request
 from pidd_serve.store.tx import Tx
@@ -45,7 +45,13 @@ class Admission:
         self._dismissed = False
 
     async def submit(
-        self, body: Submit, by: str | None = None, *, limited: bool = False, inside: bool = False
+        self,
+        body: Submit,
+        by: str | None = None,
+        *,
+        limited: bool = False,
+        inside: bool = False,
+        caller: str | None = None,
     ) -> RequestRecord:
         """An input from `inside` is queued even during a stop, since its sender cannot go to the next instance."""
         context, request_id, wait = self._context, body["requestId"], body.get("wait", False)
@@ -89,6 +95,8 @@ class Admission:
             request = tx.admit(request_id, content, digest, input.when_busy, known.seq if known else None, by, data, at)
             if limited:
                 request.notes["quota"] = by or "", size
+            if caller:
+                request.notes["caller"] = caller
             self._driver.take(tx, request, input, content)
             if _has_news(request, wait):
                 return self._reply(tx, request, wait)
@@ -192,13 +200,8 @@ class Admission:
             reply["pruned"] = True
         if with_turn:
             reply["turn"] = request.shown_turn()
-            if request.answer is not None and request.state == "done":
-                message = reads.entry(request.answer)["model"][0]
-                reply["answer"] = {"entry": request.answer, "text": text_of(message["content"])}
-                if files := files_of(message["content"]):
-                    reply["answer"]["files"] = files
-                if "data" in message:
-                    reply["answer"]["data"] = message["data"]
+            if answer := answer_of(reads, request):
+                reply["answer"] = answer
         return reply
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from pidd_serve.access.secrets import Secrets
 from pidd_serve.door.feed import Feed
@@ -24,6 +24,9 @@ from pidd_serve.util import logs
 from pidd_serve.util.tasks import Changes, Tasks, caught, finish_within
 from pidd_serve.util.timers import Timers
 
+if TYPE_CHECKING:
+    from pidd_serve.protocol.parcels import Carrier
+
 
 class Overrun(TimeoutError):
     """A hook's call is still running at its bound."""
@@ -39,6 +42,8 @@ class InstanceContext:
         self.admit: Callable[[Submit], Awaitable[object]] | None = None  # None where turns are only previewed.
         self.timers = Timers(self.clock)
         self.feed = Feed()
+        self.carrier: Carrier | None = None  # Under a host.
+        self.webhook_secrets: Sequence[str] = ()
         self.provisional = Provisional(state)
         self.tasks = Tasks()
         self.lifespan = LifespanTask(self.tasks)
@@ -48,7 +53,7 @@ class InstanceContext:
 
     def secrets(self) -> Secrets:
         """As of now, since the app may have added keys to the environment."""
-        return Secrets(tokens=self.spec.tokens)
+        return Secrets(tokens=(*self.spec.tokens, *self.webhook_secrets))
 
     def post(self, job: Callable[[Tx], object], *, writes: bool = True) -> None:
         """`Store.post`, from any thread."""

@@ -14,7 +14,7 @@ from pidd_serve.access.grants import Grant
 from pidd_serve.door.context import InstanceContext
 from pidd_serve.door.inputs import AbortResult, DoorInput
 from pidd_serve.errors import BusyError
-from pidd_serve.store.rows import Request
+from pidd_serve.store.rows import Request, Step
 from pidd_serve.store.tx import Tx
 
 
@@ -60,6 +60,9 @@ class Driver(Protocol):
 
     def signalled(self, tx: Tx, name: str) -> None:
         """A signal of this name has been stored."""
+
+    def take_result(self, tx: Tx, step: Step) -> None:
+        """The result of a call that the current turn has made is being stored."""
 
     def resume(self, tx: Tx, request_id: str, accept: bool) -> Request: ...
 

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from pidd_serve.access.grants import ROOT, Grant
@@ -17,6 +17,7 @@ from pidd_serve.door.app import App
 from pidd_serve.door.context import InstanceContext
 from pidd_serve.door.driver import Driver, DriverSource
 from pidd_serve.door.inputs import StopReason
+from pidd_serve.door.outgoing import Outgoing, webhook_secrets
 from pidd_serve.door.plain import PlainDriver
 from pidd_serve.door.spec import RunSpec
 from pidd_serve.door.stopping import Stop
@@ -37,7 +38,7 @@ from pidd_serve.protocol.wire import Json
 from pidd_serve.run.opening import RunClaim, call_app
 from pidd_serve.store import outside
 from pidd_serve.store.reads import Reads
-from pidd_serve.store.rows import Request
+from pidd_serve.store.rows import Request, Step
 from pidd_serve.store.schema import SCHEDULE_TIMER
 from pidd_serve.store.tx import Tx
 from pidd_serve.util import logs
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from pidd_serve.door.files import Files
     from pidd_serve.door.retention import Retention
     from pidd_serve.door.schedules import Schedules
+    from pidd_serve.protocol.parcels import Carrier
 
 T = TypeVar("T")
 
@@ -64,6 +66,8 @@ class Instance:
     _admission: Admission
     _wake: AppWake
     _opened_after: int  # The newest entry that earlier instances wrote.
+    _outgoing: Outgoing
+    carrier: Carrier | None = None  # A host sets it before `serve`.
 
     def __init__(self, spec: RunSpec, claim: RunClaim | None = None, clock: Clock | None = None) -> None:
         """Give `claim` if the run had to be claimed before its spec was known."""
@@ -145,7 +149,8 @@ class Instance:
 
     def activity(self) -> views.Activity:
         """What a park would have to wait for."""
-        return views.activity(self.context, self._driver, waking=self._wake.running or self._is_pruning())
+        waking = self._wake.running or self._is_pruning()
+        return views.activity(self.context, self._driver, self._outgoing.entrusted(), waking=waking)
 
     def _is_pruning(self) -> bool:
         return "_retention" in vars(self) and self._retention.sweeping
@@ -164,13 +169,22 @@ class Instance:
         """The turn that runs or waits."""
         return self._driver.current()
 
+    def queued_turns(self) -> Sequence[Request]:
+        return self._driver.inbox()
+
+    def take_result(self, tx: Tx, step: Step) -> None:
+        """Go on with the current turn, one of whose calls has ended."""
+        self._driver.take_result(tx, step)
+
     # What clients ask for
 
-    async def submit(self, body: Submit, by: str | None = None, *, limited: bool = False) -> RequestRecord:
+    async def submit(
+        self, body: Submit, by: str | None = None, *, limited: bool = False, caller: str | None = None
+    ) -> RequestRecord:
         """Take a checked body once, and count its outcome for `/metrics`. `limited` applies a chat token's quota."""
         submits = self.context.store.counters.submits
         try:
-            record = await self._admission.submit(body, by, limited=limited)
+            record = await self._admission.submit(body, by, limited=limited, caller=caller)
         except PiddError as error:
             submits[error.status if error.status and error.code != "MISMATCH" else error.code] += 1
             raise
@@ -275,9 +289,11 @@ class Instance:
     # Opening and closing
 
     async def _open(self, app: App, on_context: Callable[[], object]) -> None:
+        secrets = webhook_secrets(self.options)
         claim = self._claim = self._claim or RunClaim(self.spec.dir)
         state = await claim.prepare(app.seed, self.options.id, self.options.from_dir, self._clock)
         context = self.context = InstanceContext(self.spec, state, app.harness, self._stop, self.changes)
+        context.carrier, context.webhook_secrets, self._outgoing = self.carrier, secrets, Outgoing(context)
         hook, store = app.hook, state.store
         driver = self._driver = hook.driver(context) if isinstance(hook, DriverSource) else PlainDriver(context, hook)
         self._admission, self._wake = Admission(context, driver), AppWake(context, app.on_wake)
@@ -289,6 +305,8 @@ class Instance:
 
         def enter(tx: Tx) -> None:
             turns = claim.enter(tx, self.spec.address)
+            if claim.restored:
+                self._outgoing.note_restore(tx)
             state.partial.restore(tx)
             driver.recover(tx, turns, claim.local_check)
 
@@ -304,6 +322,7 @@ class Instance:
 
         await store.commit(start)
         self._wake.start()
+        self._outgoing.start()
         if self.options.retain is not None:
             self._retention.keep_only(float(self.options.retain))
         if held := await self.view(lambda reads: reads.held_turns(1)):
@@ -333,6 +352,7 @@ class Instance:
                 await context.store.commit(lambda tx: None)
             self._admission.dismiss_waiters(all=False)
             await self._driver.cut()
+            await self._outgoing.close()
             for holder in list(context.run.holders):
                 await context.call_bounded("close", functools.partial(holder.close_for, context.run))
         finally:

@@ -23,7 +23,7 @@ from pidd_serve.errors import (
 )
 from pidd_serve.protocol.codec import describe
 from pidd_serve.protocol.records import RequestStatus
-from pidd_serve.store.rows import Request
+from pidd_serve.store.rows import Request, Step
 from pidd_serve.store.tx import Tx
 from pidd_serve.util import logs
 from pidd_serve.util.tasks import caught, poll_until
@@ -128,6 +128,9 @@ class PlainDriver:
     def signalled(self, tx: Tx, name: str) -> None:
         """A plain hook finds it in the journal."""
 
+    def take_result(self, tx: Tx, step: Step) -> None:
+        """A plain hook makes no calls."""
+
     def resume(self, tx: Tx, request_id: str, accept: bool) -> Request:
         raise ConflictError(_NEEDS_TURNS.format("resume one") + " Submit the input under a new requestId.")
 
@@ -182,6 +185,8 @@ class PlainDriver:
             self._in_flight.pop(request, None)
             tx.settle(request, status, message)
             self._turns.settled(tx, request)
+            if status == "ACCEPTED" and request.state is None:  # The hook is idle again, so that turn is done.
+                tx.news.append(request)
 
         context.store.post(settle)
 

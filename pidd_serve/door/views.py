@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 from pidd_serve.access.view import View
@@ -10,9 +10,10 @@ from pidd_serve.door.context import InstanceContext
 from pidd_serve.door.driver import Driver
 from pidd_serve.door.feed import Feed, Reader
 from pidd_serve.errors import BadRequestError
-from pidd_serve.limits import MAX_HELD_SHOWN
-from pidd_serve.protocol.records import Status
-from pidd_serve.protocol.wire import Json
+from pidd_serve.limits import MAX_CALLS_SHOWN, MAX_HELD_SHOWN
+from pidd_serve.protocol.attachments import files_of
+from pidd_serve.protocol.records import Answer, Status
+from pidd_serve.protocol.wire import Json, text_of
 from pidd_serve.run.partial_answer import PartialAnswer
 from pidd_serve.run.record import wake_at
 from pidd_serve.store.reads import Reads
@@ -51,9 +52,11 @@ class Activity(NamedTuple):
     due_in_s: float | None  # Until the next deadline: infinity for a turn that waits with none, else None for none.
 
 
-def activity(context: InstanceContext, driver: Driver, *, waking: bool) -> Activity:
+def activity(context: InstanceContext, driver: Driver, entrusted: Container[str], *, waking: bool) -> Activity:
+    """`entrusted` are the keys of timers that the host is seeing to."""
     resting_until = driver.resting_until()
-    deadlines = [*context.state.deadlines.values(), *([] if resting_until is None else [resting_until])]
+    stored = (due for key, due in context.state.deadlines.items() if key not in entrusted)
+    deadlines = [*stored, *([] if resting_until is None else [resting_until])]
     due_in_s = (min(deadlines) - context.clock.now_ms()) / 1000 if deadlines else None
     working = waking or (resting_until is None and driver.working()) or (due_in_s is not None and due_in_s <= 0)
     return Activity(working, resting_until is not None, due_in_s)
@@ -74,7 +77,24 @@ def status(reads: Reads, context: InstanceContext, driver: Driver) -> Status:
     }
     if later := driver.later():
         shown["later"] = later
+    if turn and turn.notes.get("calls"):
+        from pidd_serve.store import calls
+
+        if awaited := calls.awaited(reads, turn, MAX_CALLS_SHOWN):
+            shown["calls"] = [call.shown(turn) for call in awaited]
     return {**shown, "turn": turn.named_turn()} if turn else shown
+
+
+def answer_of(reads: Reads, request: Request) -> Answer | None:
+    if request.answer is None or request.state != "done":
+        return None
+    message = reads.entry(request.answer)["model"][0]
+    answer: Answer = {"entry": request.answer, "text": text_of(message["content"])}
+    if files := files_of(message["content"]):
+        answer["files"] = files
+    if "data" in message:
+        answer["data"] = message["data"]
+    return answer
 
 
 def present(reads: Reads, inbox: Sequence[Request], busy: bool, partial: PartialAnswer) -> Json:

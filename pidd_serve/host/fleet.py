@@ -15,6 +15,7 @@ from pidd_serve.host.catalog import Catalog
 from pidd_serve.host.code import Code
 from pidd_serve.host.fork_launch import ForkLaunch, Request
 from pidd_serve.host.hosted_run import HostedRun, Shared
+from pidd_serve.host.post_office import PostOffice
 from pidd_serve.host.room import Room
 from pidd_serve.host.supervisor import clear_up
 from pidd_serve.host.survey import is_held, store_stamp
@@ -40,7 +41,8 @@ class Fleet:
         self.options = options
         self.catalog = Catalog(root, self, self._look_at_deadlines)
         self.room, self.totals, self.tasks = Room(max_live), Totals(), Tasks()
-        self._shared = Shared(options, tokens, self.catalog, code, self.room, self.totals, self.tasks)
+        self.post_office = PostOffice(self.catalog, options, self.tasks, self.__contains__)
+        self._shared = Shared(options, tokens, self.catalog, code, self.room, self.totals, self.tasks, self.post_office)
         self._supervised: set[HostedRun] = set()
         self._woken: set[HostedRun] = set()  # By a deadline, and still without an instance.
         self._timers = Timers(clock.Clock())

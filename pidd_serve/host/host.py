@@ -8,10 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from pidd_serve.access.token_files import tokens_for
+from pidd_serve.door.outgoing import webhook_secrets
 from pidd_serve.host.code import Code
 from pidd_serve.host.deploys import Deploys
 from pidd_serve.host.fleet import Fleet
 from pidd_serve.host.front.app import FrontApp
+from pidd_serve.host.front.courier import Courier
 from pidd_serve.host.front.relay import Relay
 from pidd_serve.host.front.routes import HostRoutes
 from pidd_serve.host.launch import LaunchCommand
@@ -57,6 +59,7 @@ class Host:
         root, options, code = self._root, self._options, self._code
         address = inherited.address if inherited else Address.parse(options.listen)
         async with self._held as held:
+            webhook_secrets(options)
             held.enter_context(root.claim())
             guard = Guard(
                 tokens_for(options.token_file, create=options.token_file == str(root.token)), options.allow_origin
@@ -114,7 +117,9 @@ class Host:
             routes = HostRoutes(guard, fleet, self._code, listing, deploys)
         self._fleet, self._deploys = fleet, deploys
         fleet.start()
-        server = Server(listener, FrontApp(guard, capacity, Relay(fleet, guard), routes))
+        front = FrontApp(guard, capacity, Relay(fleet, guard), routes)
+        fleet.post_office.open(Courier(front, guard.tokens[0]).send, fleet.recovered)
+        server = Server(listener, front)
         if self._deploy_asked:  # The app's files may have changed since its import began.
             self.deploy()
         if self._settings.reload:

@@ -14,6 +14,7 @@ from pidd_serve.host.catalog import Catalog, deleted_error, with_doubt
 from pidd_serve.host.code import Code
 from pidd_serve.host.fork_launch import Exchange, ForkLaunch, Request
 from pidd_serve.host.mirror import Mirror
+from pidd_serve.host.post_office import PostOffice
 from pidd_serve.host.room import Room, Seat
 from pidd_serve.host.supervisor import Supervisor, clear_up
 from pidd_serve.host.survey import gone_message, store_stamp
@@ -26,7 +27,7 @@ from pidd_serve.util import clock, logs
 from pidd_serve.util.tasks import Tasks, caught
 
 # Sent twice, these do what they do once. So they go to the next instance if one dies with them.
-_REPEATABLE: Final = ("/submit", "/answer", "/ag-ui")
+_REPEATABLE: Final = ("/submit", "/answer", "/ag-ui", "/letters")
 
 
 class Shared(NamedTuple):
@@ -39,6 +40,7 @@ class Shared(NamedTuple):
     room: Room
     totals: Totals
     tasks: Tasks
+    post_office: PostOffice
 
 
 class HostedRun(Supervisor[ForkLaunch]):
@@ -112,7 +114,9 @@ class HostedRun(Supervisor[ForkLaunch]):
     async def delete(self) -> None:
         async with self.paused(cut=True):
             await clear_up(self._layout)
+            owed = await self._shared.post_office.last_letters(self.name)
             await self._catalog.remove(self.name)
+            self._shared.post_office.send_once(owed)
             self._deletions += 1
             self._callers.clear()  # They are for the run that has gone, and must not bring it back.
             self._due = self._known = False
@@ -235,6 +239,7 @@ class HostedRun(Supervisor[ForkLaunch]):
             process.line.close()
             raise
         options, cursor = {**shared.options._asdict(), "id": self.name}, self.mirror.attach(process.line)
+        shared.post_office.errands.serve(self.name, process.line)
         launch.open(process, shared.code.current, str(self._layout.dir), options, shared.tokens, cursor)
         if not self._known:
             launch.settled.add_done_callback(lambda _: shared.tasks.start(caught(self._log_name)))

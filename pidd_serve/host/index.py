@@ -25,7 +25,7 @@ from pidd_serve.util import logs, system
 Standing: TypeAlias = Literal["known", "deleted"]
 Inbox: TypeAlias = Literal["asks", "held"]  # The tables of what waits for a person.
 
-_FORMAT: Final = 2  # An index of another format is rebuilt.
+_FORMAT: Final = 3  # An index of another format is rebuilt.
 _TABLES: Final = f"""
 CREATE TABLE host (
     names_read INTEGER NOT NULL,  -- how many bytes of the log of names the rows reflect
@@ -44,10 +44,12 @@ CREATE TABLE runs (
     queued INTEGER NOT NULL DEFAULT 0,
     held INTEGER NOT NULL DEFAULT 0,
     asks INTEGER NOT NULL DEFAULT 0,
+    calling INTEGER NOT NULL DEFAULT 0,
     bytes INTEGER                 -- for a run with many files, null until a list has asked
 ) WITHOUT ROWID;
 CREATE INDEX by_state ON runs (state, name) WHERE standing = 'known';
 CREATE INDEX deadlines ON runs (wake_at) WHERE wake_at IS NOT NULL AND NOT marked;
+CREATE INDEX callers ON runs (name) WHERE calling;
 CREATE INDEX marks ON runs (name) WHERE marked;
 CREATE TABLE asks (run TEXT NOT NULL, id TEXT NOT NULL, json TEXT NOT NULL, UNIQUE (run, id));
 CREATE TABLE held (run TEXT NOT NULL, id TEXT NOT NULL, json TEXT NOT NULL, UNIQUE (run, id));
@@ -151,8 +153,8 @@ class Index:
                 changed = db.execute(
                     "UPDATE runs SET stamp = ?1, state = ?2, problem = ?3, updated_at = coalesce(?4, updated_at),"
                     " wake_at = coalesce(?5, CASE WHEN ?4 IS NULL THEN wake_at END), queued = ?6, held = ?7,"
-                    " bytes = ?8, asks = ?9 WHERE name = ?10 AND standing = 'known'",
-                    (*found[:8], len(found.asks), name),
+                    " bytes = ?8, calling = ?9, asks = ?10 WHERE name = ?11 AND standing = 'known'",
+                    (*found[:9], len(found.asks), name),
                 )
                 for inbox, items in (("asks", found.asks), ("held", found.held_turns)):
                     db.execute(f"DELETE FROM {inbox} WHERE run = ?", (name,))
@@ -187,6 +189,9 @@ class Index:
             AND (asks OR wake_at IS NOT NULL OR state != 'held') ORDER BY updated_at DESC LIMIT ?
         """
         return [name for (name,) in self._db.execute(query, (limit,))]
+
+    def callers(self) -> list[str]:
+        return [name for (name,) in self._db.execute("SELECT name FROM runs WHERE calling")]
 
     def inbox(self, inbox: Inbox, after: tuple[str, str]) -> sqlite3.Cursor:
         """Each item's run, id and JSON, in that order."""

@@ -14,6 +14,7 @@ from pidd_serve.protocol.wire import Json, text_of
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.record import read_store, wake_at
 from pidd_serve.run.summary import RunState, file_sizes, summary
+from pidd_serve.store import calls
 from pidd_serve.store.reads import Reads
 
 _FEW_FILES: Final = 64
@@ -29,6 +30,7 @@ class Survey(NamedTuple):
     queued: int = 0
     held: int = 0
     bytes: int | None = None  # None if it would take long to measure, or is about to change.
+    calling: bool = False  # It has a call to another run with no outcome.
     asks: tuple[tuple[str, str], ...] = ()  # Each open ask's id, and its JSON.
     held_turns: tuple[tuple[str, str], ...] = ()  # The same for the newest of these.
 
@@ -49,6 +51,7 @@ def survey(layout: Layout, *, attended: bool) -> Survey:
             found["queued"],
             reads.held_count(),
             None if attended or len(sizes) > _FEW_FILES else sum(sizes),
+            calls.any_open(reads),
             tuple((ask["id"], encode(ask)) for ask in found["asks"]),
             tuple((turn["requestId"], encode(_with_context(reads, turn))) for turn in found["held"]),
         )

@@ -160,6 +160,7 @@ ROUTES: Final = {
         ("chat", "read"),
         also=(Route("PUT", lazy("files", "put"), ("chat",)), Route("DELETE", lazy("files", "delete"))),
     ),
+    "/letters": Route("POST", lazy("letters", "serve")),
     "/openapi.json": Route("GET", lazy("openapi", "serve"), ("read",)),
     "/metrics": Route("GET", lazy("metrics", "serve"), ("monitor", "read"), activity=False),
     "/": Route("GET", lazy("console", "serve"), public=True),

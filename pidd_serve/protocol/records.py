@@ -69,6 +69,9 @@ class TurnNotes(TypedDict, total=False):
     at: int  # Its input is for this time, which had not come when it was last queued.
     steps: bool  # It has rows in the steps table.
     attached: list[str]  # The files that its answer is to have.
+    caller: str  # The run whose `t.call` waits for it.
+    calls: bool  # It has called other runs.
+    cycle: str  # It is withdrawn for closing a cycle of calls, which this describes.
     steers: list[int]  # The requests that it has read as steers.
     replay: bool  # Its last pass may be replayed.
     working: bool  # It shows as waiting, but has code running that a crash would cut.
@@ -94,6 +97,14 @@ class Question(TypedDict):
 class ShownAsk(Question):
     id: str
     requestId: str
+
+
+class ShownCall(TypedDict):
+    requestId: str
+    name: str
+    run: str
+    id: str  # The `requestId` of the turn in that run.
+    held: NotRequired[Json]  # The `reason` and the `message`, while that turn is held.
 
 
 class Answer(TypedDict):
@@ -135,6 +146,7 @@ class Status(TypedDict):
     wakeAt: int | None
     turn: NotRequired[NamedTurn]
     later: NotRequired[int]  # How many inputs wait for their `at`.
+    calls: NotRequired[list[ShownCall]]
 
 
 class StoredHolder(TypedDict):

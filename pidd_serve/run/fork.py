@@ -15,7 +15,7 @@ from pidd_serve.run.layout import Layout
 from pidd_serve.run.lock import DirectoryLock
 from pidd_serve.run.partial_answer import PartialAnswer
 from pidd_serve.run.record import no_run
-from pidd_serve.store import outside, signals
+from pidd_serve.store import calls, outbox, outside, signals
 from pidd_serve.store.tx import Tx
 from pidd_serve.util import system
 
@@ -80,8 +80,10 @@ def _disarm(tx: Tx) -> None:
     partial.cut(tx)
     for turn in (*tx.settle_leftovers(), *tx.resumable_turns()):
         tx.end_turn(turn, "aborted")
+        calls.close(tx, turn)
     tx.update_run(name=None, generation=0, status="sleeping", detail=None, holder=None, address=None, identity=None)
     signals.drop_unreceived(tx)
+    outbox.clear(tx)
     for key in tx.timers():
         tx.set_timer(key, None)
 

@@ -8,6 +8,7 @@ from pidd_serve.protocol.states import OPEN_STATES
 from pidd_serve.run import schedules
 from pidd_serve.run.copies import Cause
 from pidd_serve.run.partial_answer import PartialAnswer
+from pidd_serve.store import outbox
 from pidd_serve.store.schema import LATER_TIMER
 from pidd_serve.store.tx import Tx
 from pidd_serve.util import logs
@@ -36,6 +37,7 @@ def drop_due(tx: Tx) -> None:
     """Drop what was due before this open. What the holding of the turns causes comes later, and stays."""
     schedules.drop_due(tx)
     tx.set_timer(LATER_TIMER, None)  # Those turns are held.
+    outbox.abandon_all(tx, "The run was restored, and the original may have sent this.")
     for key, due in tx.timers().items():
         if due <= tx.at:
             tx.set_timer(key, None)

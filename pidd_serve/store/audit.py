@@ -17,6 +17,7 @@ from pidd_serve.protocol.codec import decode, describe, quote
 from pidd_serve.protocol.process_loss import validated
 from pidd_serve.protocol.states import END_STATES, FINAL_STATES, OPEN_STATES
 from pidd_serve.store import migrations, outside
+from pidd_serve.store.audit_calls import check_calls, check_outbox
 from pidd_serve.store.audit_rules import Broken, Life, Line
 from pidd_serve.store.audit_signals import check_signals
 from pidd_serve.store.audit_steps import check_steps
@@ -33,6 +34,7 @@ _MALFORMED: Final = (ValueError, LookupError, TypeError, AttributeError, Recursi
 _ABOUT_THE_RUN: Final = (
     "door.restored",
     "door.wake",
+    "door.outbox",
     "door.signal",
     "door.schedule",
     "door.redacted",
@@ -77,6 +79,8 @@ class _Audit:
             self._walk_requests()
             self._note(self._stray_rows())
             self._note(check_signals(self._db))
+            self._note(check_calls(self._db))
+            self._note(check_outbox(self._db))
         return self._report
 
     def _note(self, broken: Iterator[Broken], entry: int | None = None, request_id: str | None = None) -> None:
@@ -190,7 +194,8 @@ class _Audit:
     def _stranding(self, request: Request, life: Life, released: bool) -> Iterator[Broken]:
         if request.status == "ADMITTED" and released:
             yield "nothing-strands", "the run was released with no outcome for it"
-        if life.state == "waiting" and not life.turn.keys() & {"wakeAt", "signals"} and not life.open_asks():
+        expects = life.open_asks() or self._column("SELECT 1 FROM calls WHERE request = ? LIMIT 1", request.seq)
+        if life.state == "waiting" and not life.turn.keys() & {"wakeAt", "signals"} and not expects:
             yield "nothing-strands", "its turn waits, with no deadline and no open ask"
         if request.is_later and self._reads.timers().get(LATER_TIMER, math.inf) > request.turn["wakeAt"]:
             yield "nothing-strands", "its input is for later, and no timer would wake the run for it"

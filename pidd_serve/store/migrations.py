@@ -53,6 +53,7 @@ _MIGRATIONS: Final = {
             CREATE TEMP TABLE signals (entry, id, name, digest, received_by);
             CREATE TEMP TABLE files (path, uploader, bytes, attached);
             CREATE TEMP TABLE outbox (seq, channel, id, at, body);
+            CREATE TEMP TABLE calls (id, request, name, run, at, held);
             CREATE TEMP TABLE pruned_requests (request_id, digest, status, state)
         """,
     ),

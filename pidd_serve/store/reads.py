@@ -54,6 +54,10 @@ class Reads(FileReads):
         row = self._rows(sql, *values).fetchone()
         return row and row[0]
 
+    def select(self, sql: str, *values: object) -> sqlite3.Cursor:
+        """For this package's other modules, which have SQL of their own."""
+        return self._rows(sql, *values)
+
     # The run
 
     def run(self) -> RunRow:

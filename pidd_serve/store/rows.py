@@ -19,11 +19,13 @@ from pidd_serve.protocol.states import FINAL_STATES, OPEN_STATES, TurnState
 from pidd_serve.protocol.wire import WhenBusy
 
 StepKind: TypeAlias = Literal[
-    "step", "effect", "sleep", "ask", "receive", "message", "history", "steers", "hold_if_cut"
+    "step", "effect", "sleep", "ask", "receive", "message", "history", "steers", "hold_if_cut", "call", "send"
 ]
 StepState: TypeAlias = Literal["started", "done", "failed"]
 # The kinds that wait for word from outside. Their row is `failed` if their time ran out.
 WAITS: Final = ("ask", "receive")
+# The kinds that act on the world. Their row has a digest of what they were given.
+ACTS: Final = ("effect", "call", "send")
 
 # The start of the name of a `history` row that no replay reads. It only keeps messages from being pruned.
 KEPT_HISTORY: Final = "\0kept\0"

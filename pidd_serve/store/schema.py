@@ -32,6 +32,7 @@ RETRY_TIMER: Final = "wake-retry"
 # That of the earliest input whose `at` has not come, and what comes before a schedule's id in its own.
 LATER_TIMER: Final = "later"
 SCHEDULE_TIMER: Final = "schedule:"
+OUTBOX_TIMERS: Final = "outbox:"  # And then a channel.
 
 # A store this small is checked whole on every open. A larger one is probed, so that opening stays flat.
 _FULL_CHECK_BYTES: Final = 512 * 1024
@@ -88,6 +89,17 @@ CREATE TABLE outbox (
     id TEXT NOT NULL,
     at INTEGER NOT NULL,
     body TEXT NOT NULL
+);
+CREATE INDEX channels ON outbox (channel);
+
+-- The calls to other runs that have no outcome yet.
+CREATE TABLE calls (
+    id TEXT NOT NULL UNIQUE,         -- the requestId of the turn that was called
+    request INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    run TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    held TEXT NOT NULL               -- why that turn is held, or null
 );
 
 -- The paths in work/ that messages attach, and the files that chat tokens have uploaded.

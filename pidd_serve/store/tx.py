@@ -6,17 +6,17 @@ import math
 import os
 import sqlite3
 from collections.abc import Callable
-from typing import Any, Final, Unpack
+from typing import Any, Final, TypeAlias, Unpack
 
 from pidd_serve.protocol.codec import canonical, decode, encode, quote
 from pidd_serve.protocol.process_loss import validated
-from pidd_serve.protocol.records import Question, RequestStatus, TurnFields
+from pidd_serve.protocol.records import Question, RequestStatus, ShownAsk, TurnFields
 from pidd_serve.protocol.states import FINAL_STATES, OPEN_STATES, TurnKind, TurnState, may_move
 from pidd_serve.protocol.wire import Json, WhenBusy
 from pidd_serve.store.counters import Counters
 from pidd_serve.store.files import FileWrites
 from pidd_serve.store.reads import Reads
-from pidd_serve.store.rows import REQUEST_COLUMNS, WAITS, Ask, Request, Step
+from pidd_serve.store.rows import ACTS, REQUEST_COLUMNS, WAITS, Ask, Request, Step
 from pidd_serve.store.schema import APP, DOOR, MESSAGE
 from pidd_serve.util import logs
 
@@ -36,6 +36,9 @@ _NOTE_STEP: Final = """
 _TO_THE_END: Final = "position = (SELECT max(position) + 1 FROM steps)"
 _JSON_COLUMNS: Final = ("name", "detail", "holder", "address", "identity")
 
+# What parties outside the run may be told of: an ask that has opened, or a turn that has ended or is held no longer.
+News: TypeAlias = ShownAsk | Request
+
 
 class Tx(Reads, FileWrites):
     """One open transaction. Entries and requests are gathered, and reach SQLite in one call each."""
@@ -51,6 +54,7 @@ class Tx(Reads, FileWrites):
         self.timers_changed = False
         self.saved: dict[int, Request] = {}  # By the id of the door.input, as a rejected id can be admitted again.
         self.events: list[str] = []  # Encoded; published once the transaction is on disk.
+        self.news: list[News] = []  # Of the job that is running.
         self.after: list[Callable[[], object]] = []  # Called once it is on disk.
 
     def flush(self) -> None:
@@ -202,6 +206,8 @@ class Tx(Reads, FileWrites):
         """The one place where a turn's state changes. By itself it appends no entry, as for a plain hook's turns."""
         if not may_move(request.state, state, kind):
             raise AssertionError(f"the {kind} {request.request_id!r} cannot go from {request.state} to {state}")
+        if state not in OPEN_STATES or request.state == "held":
+            self.news.append(request)
         request.state = state
         self._counters.turns[state] += 1
         self.save(request)
@@ -264,7 +270,7 @@ class Tx(Reads, FileWrites):
         does a step that it cancelled since that effect or ask, as a time-out does.
         """
         steps = self.steps(request)
-        acts = (step for step in steps if step.kind == "effect" or (step.kind in WAITS and step.state == "done"))
+        acts = (step for step in steps if step.kind in ACTS or (step.kind in WAITS and step.state == "done"))
         last_act = max((step.position for step in acts), default=0)
         failed = [step for step in steps if (step.kind, step.state) == ("step", "failed")]
         forgotten = {step.position for step in failed if step.position > last_act or step.name in named}
@@ -289,7 +295,8 @@ class Tx(Reads, FileWrites):
         """`asked` holds the question and any choices. Returns the ask's id."""
         # The random part keeps a restored copy of the run from giving another question the same id.
         id = f"ask-{self.last_id + 1}-{os.urandom(6).hex()}"
-        shown = {"id": id, "requestId": request.request_id, **asked}
+        shown: ShownAsk = {"id": id, "requestId": request.request_id, **asked}
+        self.news.append(shown)
         self._write(
             "INSERT INTO asks VALUES (?, ?, ?, 'open', ?, NULL)", quote(id), request.seq, quote(name), encode(shown)
         )

@@ -14,6 +14,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
+import itertools
 import os
 import sqlite3
 import time
@@ -31,7 +32,7 @@ from pidd_serve.store.counters import Counters
 from pidd_serve.store.litestream import IS_REPLICATED, CheckpointGate
 from pidd_serve.store.locks import StoreLocks
 from pidd_serve.store.reads import Reads
-from pidd_serve.store.tx import Tx
+from pidd_serve.store.tx import News, Tx
 from pidd_serve.util import logs
 from pidd_serve.util.clock import Clock
 from pidd_serve.util.tasks import poll_until, reject, resolve
@@ -79,6 +80,7 @@ class Store:
         self.fence: FencedError | None = None
         self.counters = Counters()
         self.subscribers: list[Callable[[Tx], object]] = []  # Told of each batch once it is on disk. They only read.
+        self.listeners: list[Callable[[Tx, News], object]] = []  # Told at the end of each job. They may write.
         self.on_fence: list[Callable[[], object]] = []
         self._locks = StoreLocks(path)
         self._gate = CheckpointGate(self._locks.no_checkpoints)
@@ -277,7 +279,12 @@ class Store:
     def _run(self, job: Callable[[Tx], Any], future: object, tx: Tx) -> tuple[Any, PiddError | None]:
         writes = tx.writes
         try:
-            return job(tx), None
+            result = job(tx)
+            if tx.news:
+                news, tx.news = tx.news, []
+                for each, listener in itertools.product(news, self.listeners):
+                    listener(tx, each)
+            return result, None
         except PiddError as refusal:
             if tx.writes != writes or future is None:
                 raise

@@ -21,7 +21,7 @@ from pidd_serve.errors import BadRequestError, ConflictError, FencedError, NotFo
 from pidd_serve.limits import MAX_QUEUED_TURNS, MAX_SIGNALS_SHOWN
 from pidd_serve.protocol.codec import canonical, encode
 from pidd_serve.protocol.states import OPEN_STATES
-from pidd_serve.store.rows import Request
+from pidd_serve.store.rows import Request, Step
 from pidd_serve.store.tx import Tx
 from pidd_serve.turns import outcomes
 from pidd_serve.turns.endings import Ended, Ending, Interrupted, Rehearsed, Rested, Returned
@@ -200,6 +200,13 @@ class Runner:
             receive.offer(tx, pass_, name)
         elif turn is not None and (name in awaited or len(awaited) >= MAX_SIGNALS_SHOWN):
             self._wake(tx, turn)
+
+    def take_result(self, tx: Tx, step: Step) -> None:
+        assert self._current is not None
+        if self._pass is not None and self._pass.is_running():
+            self._pass.take_answer(tx, step)
+        else:
+            self._wake(tx, self._current)
 
     def _wake(self, tx: Tx, turn: Request) -> None:
         """What a turn waits for has come, and no pass is running to take it."""

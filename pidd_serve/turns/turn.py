@@ -133,6 +133,22 @@ class Turn:
         """
         return await self._pass.perform(Receive(self._pass, name, signal, timeout))
 
+    async def call(self, name: str, run: str, content: Content, *, data: Any = None) -> Any:
+        """Under a host: submit to that run exactly once, and wait for the turn. This run may park meanwhile.
+
+        Returns the answer's data if it has some, or else its text. Raises `StepFailed` if there will be no answer.
+        """
+        from pidd_serve.turns.verbs.other_runs import Call
+
+        return await self._pass.perform(Call(self._pass, name, run, content, data))
+
+    async def send(self, name: str, run: str, content: Content, *, data: Any = None) -> str:
+        """As `call`, but it returns as soon as the input is stored here, with the `requestId` that it gets there."""
+        from pidd_serve.turns.verbs.other_runs import Send
+
+        request_id: str = await self._pass.perform(Send(self._pass, name, run, content, data))
+        return request_id
+
     async def append_message(self, name: str, message: Json) -> int:
         """Append a message once over all passes, and return its entry's id. An assistant's ends the partial answer."""
         id: int = await self._pass.perform(AppendMessage(self._pass, name, message))

@@ -216,7 +216,7 @@ async def test_every_route_with_every_kind_of_token(runs):
     host.run("ada").turn("r1")
     host.process.stop()
     host = Host(runs, *NO_PARKS)
-    assert {*DOOR_ROUTES, "/", "/files/{path}"} == set(ROUTES)
+    assert {*DOOR_ROUTES, "/", "/files/{path}", "/letters"} == set(ROUTES)  # Only a host writes letters.
     routes = {**OWN_ROUTES, **{(ROUTES[path].method, f"/runs/ada{path}"): who for path, who in DOOR_ROUTES.items()}}
     del host.http.headers["Authorization"]
 

@@ -14,6 +14,7 @@ from tests.support.tools import ROOT
 SWEEP = "tests/proof/test_sweep.py::test_the_promises_hold_through_a_fault_at_every_point"
 ORDER = "tests/proof/test_power_loss.py::test_no_reply_event_or_effect_comes_before_its_sync"
 POWER_CUT = "tests/proof/test_power_loss.py::test_the_story_goes_on_after_a_power_cut_in_any_sync"
+WEBHOOKS = "tests/proof/test_outbox_sweep.py::test_a_lone_run_posts_every_webhook_through_a_fault_at_every_point"
 MIGRATION = "tests/proof/test_sweep.py::test_a_run_opens_after_a_fault_at_any_point_of_its_migration"
 
 
@@ -97,6 +98,12 @@ BUGS = {
         r'f"\1"',
         f"{MIGRATION}[kill-after]",
         "no such table|half migrated",
+    ),
+    "take-a-message-out-before-it-is-delivered": Bug(
+        "self._under_way[channel] = message, parcel",
+        r"\g<0>; self._context.store.post(lambda tx: outbox.remove(tx, message, Progress()))",
+        f"{WEBHOOKS}[kill-after]",
+        "webhooks of run",
     ),
     "skip-the-digest-check": Bug(
         "if stored.digest in (None, self._digest):",

@@ -43,7 +43,8 @@ class Places:
         given = [*self._own, *map(os.path.realpath, options.allow_write)]
         allowed = (real_path(os.fspath(path), given) for path in options.allow_write)
         self.writable = [*self._own, *filter(None, allowed)]
-        self._tokens = [os.path.realpath(path) for path in (layout.token, options.token_file) if path]
+        secrets = layout.token, options.token_file, options.webhook_secret_file
+        self._tokens = [os.path.realpath(path) for path in secrets if path]
         self._host = Root.of_run(layout.dir)
         self._store = os.path.realpath(layout.store.parent)
 

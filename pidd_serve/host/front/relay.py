@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Final
 
 from pidd_serve.access.view import view_of
+from pidd_serve.door.outbox import letters
 from pidd_serve.errors import NotFoundError
 from pidd_serve.host.fleet import Fleet
 from pidd_serve.host.fork_launch import Request
@@ -23,6 +24,7 @@ from pidd_serve.run.root import checked_name
 # The routes that create a run, each with a check of its body that says whether this request does.
 _CREATES: Final[Mapping[str, Callable[[bytes], object]]] = {
     "/submit": wire.SUBMIT.parse,
+    letters.ROUTE: lambda body: letters.parse(body)["type"] in letters.INPUT_TYPES,
     "/ag-ui": lambda body: inputs.parse(body).submit,
 }
 # Inside a JSON string the quotes would be escaped, so this finds the field without parsing the body twice.
@@ -54,6 +56,8 @@ class Relay:
                 raise self._fleet.catalog.unknown_error(name)
             if path == "/openapi.json":
                 return await call.reply(describe_run(name))
+            if path == letters.ROUTE and (letter := letters.parse(body))["type"] == "inquiry":
+                return await call.reply(await self._fleet.post_office.inquire(name, letter))
             if path == "/events":
                 return await streams.serve_events(call, run.mirror, view_of(grant))
             if may_wait(path, body):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Final
 
+from pidd_serve.door.outbox.letters import LETTER
 from pidd_serve.http.agui.inputs import run_input_schema
 from pidd_serve.http.door_call import DoorCall
 from pidd_serve.http.openapi.files import FILE_OPERATIONS
@@ -128,6 +129,13 @@ OPERATIONS: Final = {
         refusals={**_SUBMIT_REFUSALS, 404: "NOT_FOUND: no such interrupt."},
     ),
     **FILE_OPERATIONS,
+    "/letters": Operation(
+        "letters",
+        "For hosts alone: what another run has written to this one, for `t.call` or `t.send`. Its shape may change.",
+        as_json({"type": "object"}),
+        LETTER.schema(),
+        refusals={**_SUBMIT_REFUSALS, 404: "NOT_FOUND: the run is not under a host."},
+    ),
     "/openapi.json": Operation("openapi", "This description.", as_json({"type": "object"})),
     "/metrics": Operation("metrics", "Prometheus metrics. A scrape is not activity.", as_text("text/plain")),
     "/": Operation("console", "The web console.", as_text("text/html")),

@@ -71,6 +71,12 @@ REPLIES: Final[dict[str, Json]] = {
         },
         turn=ref("Turn"),
         later=_INTEGER,
+        calls=_array(
+            _object(
+                {"requestId": STRING, "name": STRING, "run": STRING, "id": STRING},
+                held=_object({"reason": STRING, "message": STRING}),
+            )
+        ),
         # Only a chat token's reply lacks these.
         status=_enum(*wire.RUN_STATUSES),
         harness=STRING,

@@ -13,6 +13,7 @@ from pidd_serve.errors import AppError, ParkingError, PiddError
 from pidd_serve.http.app import DoorApp
 from pidd_serve.http.guard import Guard
 from pidd_serve.options import park_seconds
+from pidd_serve.process.hosted.carrying import LineCarrier
 from pidd_serve.process.hosted.exchanges import Exchanges
 from pidd_serve.process.hosted.following import Following
 from pidd_serve.process.hosted.line import Line
@@ -35,11 +36,12 @@ class Life:
         self._http = DoorApp(self._instance, Guard(spec.tokens, ()))
         self._exchanges = Exchanges(line, self._http)
         self._following = Following(line, self._instance, cursor)
+        carrier = self._instance.carrier = LineCarrier(line)
         self._tasks = Tasks()
         self._opened = False
         self._changed = False  # There has been a commit that the front was not told of.
         self._watched = False  # The front wants to be told of the next.
-        for receiver in (self, self._exchanges, self._following):
+        for receiver in (self, self._exchanges, self._following, carrier):
             line.deliver_to(receiver)
         line.ended.add_done_callback(lambda _: self._instance.stop("drain"))
 

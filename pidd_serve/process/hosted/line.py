@@ -16,7 +16,7 @@ from pidd_serve.limits import KIB
 from pidd_serve.util.tasks import Changes, resolve
 
 # Raise it when a message changes. A deploy starts a template from what is installed now, under a front that is older.
-PROTOCOL: Final = 1
+PROTOCOL: Final = 2
 # What the front sends to a template: FORK, together with the new fork's line, or the id of a fork that is to be killed.
 ORDER: Final = struct.Struct("<I")
 FORK: Final = 0

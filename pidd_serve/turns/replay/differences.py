@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Final
 
-from pidd_serve.store.rows import Step
+from pidd_serve.store.rows import ACTS, Step
 from pidd_serve.turns.endings import Ended
 from pidd_serve.turns.replay.verb import Verb
 
@@ -42,11 +42,11 @@ def of_change(name: str, reason: str, what: str, digest: str) -> Ended:
 
 def of_new_verb(verb: Verb, unmet: Collection[Step]) -> Ended:
     """A new effect or ask would start, though stored ones have not been reached."""
-    if verb.kind != "effect":
+    if verb.kind not in ACTS:
         return of_unmet(f"The new {verb.kind} {verb.name!r} would open", unmet)
-    renamed = any(step.kind == "effect" for step in unmet)
-    then = f"start {verb.name!r}. If that is a stored effect under a new name, it would then take place twice"
-    ending = of_unmet(f"The new effect {verb.name!r} would start", unmet, then)
+    renamed = any(step.kind == verb.kind for step in unmet)
+    then = f"start {verb.name!r}. If that is a stored {verb.kind} under a new name, it would then take place twice"
+    ending = of_unmet(f"The new {verb.kind} {verb.name!r} would start", unmet, then)
     return ending._replace(reason="code_changed") if renamed else ending
 
 

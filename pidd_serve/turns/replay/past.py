@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 
 from pidd_serve.errors import BadValueError
 from pidd_serve.limits import INLINE_RESULT_CHARS
-from pidd_serve.store.rows import Step
+from pidd_serve.store.rows import ACTS, Step
 
 
 class Past:
@@ -40,7 +40,7 @@ class Past:
             self.unmet[step.name] = step
 
     def is_binding(self, step: Step) -> bool:
-        acts = step.kind in ("effect", "ask") or (step.kind, step.state) == ("receive", "done")
+        acts = step.kind in (*ACTS, "ask") or (step.kind, step.state) == ("receive", "done")
         return acts and not step.is_placeholder and step.name not in self._accepted
 
     def has_unmet_after(self, step: Step) -> bool:

@@ -12,6 +12,14 @@ CREATE TABLE asks (
 );
 INSERT INTO "asks" VALUES('"ask-34-c06f2cdd14ee"',21,'"first"','answered','{"id":"ask-34-c06f2cdd14ee","requestId":"parked","question":"First?"}','"one"');
 INSERT INTO "asks" VALUES('"ask-43-d345f86a0fcd"',21,'"second"','open','{"id":"ask-43-d345f86a0fcd","requestId":"parked","question":"Second?"}',NULL);
+CREATE TABLE calls (
+    id TEXT NOT NULL UNIQUE,         -- the requestId of the turn that was called
+    request INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    run TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    held TEXT NOT NULL               -- why that turn is held, or null
+);
 CREATE TABLE entries (
     id INTEGER PRIMARY KEY,
     family INTEGER NOT NULL,
@@ -179,6 +187,7 @@ CREATE INDEX app_entries ON entries (kind) WHERE family = 2;
 CREATE INDEX open_requests ON requests (position) WHERE open;
 CREATE INDEX open_asks ON asks (request) WHERE state = 'open';
 CREATE INDEX open_parks ON parks (kind) WHERE requested > resolved;
+CREATE INDEX channels ON outbox (channel);
 CREATE INDEX held_requests ON requests (seq) WHERE state = 'held';
 CREATE INDEX unreceived_signals ON signals (name) WHERE received_by IS NULL;
 CREATE INDEX uploads ON files (uploader) WHERE uploader IS NOT NULL;

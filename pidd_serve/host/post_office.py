@@ -1,0 +1,136 @@
+"""What the front does for runs that write to each other, and for their webhooks."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Final, TypeAlias, TypeVar
+
+from pidd_serve.door.outbox import letters
+from pidd_serve.door.outbox.switchboard import Switchboard
+from pidd_serve.errors import OpeningError, PiddError, UnavailableError
+from pidd_serve.host.catalog import Catalog
+from pidd_serve.host.errands import Errands
+from pidd_serve.limits import CALL_CHECK_S, MAX_POSTS_AT_ONCE
+from pidd_serve.options import Options
+from pidd_serve.protocol.parcels import INPUTS, WEBHOOKS, Parcel, Receipt
+from pidd_serve.protocol.wire import Json
+from pidd_serve.run.copies import Evidence
+from pidd_serve.run.record import read_store
+from pidd_serve.store import calls
+from pidd_serve.store.reads import Reads
+from pidd_serve.util.tasks import Tasks
+
+T = TypeVar("T")
+# Sends a request to a run, here or on a peer: its name, the method, the route and the body.
+Send: TypeAlias = Callable[[str, str, str, Json | None], Awaitable[tuple[int, Json]]]
+
+# Of a wide fan-out, only so many runs queue for an instance ahead of a client's.
+_WAKES_AT_ONCE: Final = 16
+# Between the checks of two calls, so that thousands of them leave the front to its clients.
+_CHECK_PAUSE_S: Final = 0.02
+# A check that takes longer goes on by itself, so that a peer which hangs holds up no other.
+_CHECK_WAIT_S: Final = 1.0
+
+
+class PostOffice:
+    _send: Send
+
+    def __init__(self, catalog: Catalog, options: Options, tasks: Tasks, is_live: Callable[[str], bool]) -> None:
+        self._catalog, self._options, self._tasks, self._is_live = catalog, options, tasks, is_live
+        self._switchboard = Switchboard(self._hand)
+        self.errands = Errands(tasks, self._deliver, self._wake)
+        self._wakes, self._posts = asyncio.Semaphore(_WAKES_AT_ONCE), asyncio.Semaphore(MAX_POSTS_AT_ONCE)
+        self._callers: set[str] = set()  # The index hears of a run's calls only when it parks.
+        self._checks: dict[str, asyncio.Task[None]] = {}
+
+    def open(self, send: Send, recovered: Awaitable[None]) -> None:
+        self._send = send
+        self._tasks.start(self._check_calls(recovered))
+
+    async def inquire(self, name: str, letter: Json) -> Mapping[str, object]:
+        """Answer for a run of ours from its store."""
+        caller, id, max_bytes = letter["from"], letter["id"], self._options.max_body
+        layout = self._catalog.root.run(name)
+
+        def look() -> letters.Standing | None:
+            evidence = Evidence(layout)
+            return read_store(
+                layout,
+                lambda reads: None if evidence.cause(reads) else letters.standing(reads, name, caller, id, max_bytes),
+            )
+
+        try:
+            found = await asyncio.to_thread(look)
+        except PiddError as error:
+            raise UnavailableError(f"The run cannot be read. {error.message}") from None
+        if found is None:  # It is a copy that has yet to be opened, which makes it report.
+            await self._wake(name)
+        return found or {}
+
+    async def last_letters(self, name: str) -> list[tuple[str, Json]]:
+        """What a run that is about to be deleted still owes to others."""
+        with contextlib.suppress(PiddError):
+            return await self._read(name, lambda reads: letters.at_deletion(reads, name)) or []
+        return []
+
+    def send_once(self, addressed: Sequence[tuple[str, Json]]) -> None:
+        """With no store behind them these can be lost. A caller then hears at the next check of its calls."""
+
+        async def send(to: str) -> None:
+            for run, letter in addressed:
+                if run == to:
+                    await self._hand(run, letter)
+
+        for run in {run for run, _ in addressed}:
+            self._tasks.start(send(run))
+
+    async def _deliver(self, name: str, parcel: Parcel) -> Receipt:
+        if parcel.channel == WEBHOOKS:
+            from pidd_serve.door.outbox.posting import post
+
+            async with self._posts:
+                return await post(self._options, parcel)
+        if parcel.channel.startswith(INPUTS):
+            self._callers.add(name)
+        return await self._switchboard.deliver(parcel)
+
+    async def _hand(self, name: str, letter: Json) -> tuple[int, Json]:
+        wakes = letter["type"] in letters.INPUT_TYPES and not self._is_live(name)
+        while True:
+            async with self._wakes if wakes else contextlib.nullcontext():
+                status, reply = await self._send(name, "POST", letters.ROUTE, letter)
+            if reply.get("error") != OpeningError.code:  # That says only that the wait for room has been long.
+                return status, reply
+
+    async def _wake(self, name: str) -> None:
+        await self._send(name, "GET", "/status", None)
+
+    async def _read(self, name: str, query: Callable[[Reads], T]) -> T | None:
+        return await asyncio.to_thread(read_store, self._catalog.root.run(name), query)
+
+    async def _check_calls(self, recovered: Awaitable[None]) -> None:
+        """A callee reports by itself. But one that was restored from before the call, say, does not know to."""
+        await asyncio.shield(recovered)
+        while True:
+            with contextlib.suppress(PiddError), self._catalog.writing():
+                self._callers.update(self._catalog.index.callers())
+            for name in sorted(self._callers):
+                with contextlib.suppress(PiddError):
+                    await self._check_caller(name)
+            await asyncio.sleep(CALL_CHECK_S)
+
+    async def _check_caller(self, name: str) -> None:
+        self._callers.discard(name)
+        for call in await self._read(name, letters.delivered_calls) or ():
+            self._callers.add(name)
+            await asyncio.wait([self._checks.get(call.id) or self._start_check(name, call)], timeout=_CHECK_WAIT_S)
+            await asyncio.sleep(_CHECK_PAUSE_S)
+        if await self._read(name, calls.any_open):
+            self._callers.add(name)
+
+    def _start_check(self, name: str, call: calls.Call) -> asyncio.Task[None]:
+        check = self._checks[call.id] = self._tasks.start(self._switchboard.look_into(name, call.run, call.id))
+        check.add_done_callback(lambda _: self._checks.pop(call.id))
+        return check

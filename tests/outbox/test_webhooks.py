@@ -1,0 +1,224 @@
+"""Webhooks, from an instance in this process to a real receiver."""
+
+import asyncio
+import contextlib
+import datetime
+import itertools
+import json
+import shutil
+
+import pytest
+
+from pidd_serve import App, Turns, create_asgi_app
+from pidd_serve.door.instance import Instance
+from pidd_serve.door.outbox import posting
+from pidd_serve.door.spec import RunSpec
+from pidd_serve.errors import UsageError
+from pidd_serve.limits import MAX_WEBHOOK_BYTES, MAX_WEBHOOK_RETRY_S, WEBHOOK_GIVE_UP_S
+from pidd_serve.options import checked_options
+from pidd_serve.testing import TestRun
+from tests.outbox.receiver import HANG, new_secret
+from tests.outbox.test_calls import relay
+from tests.support import HANG_S
+
+
+class Alone:
+    """An instance with no host, so that it posts by itself."""
+
+    def __init__(self, instance):
+        self.instance, self.context = instance, instance.context
+
+    async def turn(self, id, content="hello"):
+        return await self.instance.submit({"requestId": id, "content": content, "wait": True})
+
+    async def rest(self):
+        """Wait until nothing is due. Returns the seconds until something is, or None."""
+        assert await self.instance.changes.until(lambda: not self.instance.activity().working, HANG_S)
+        return self.instance.activity().due_in_s
+
+    async def skip(self, seconds):
+        self.context.clock.skip(seconds)
+        self.context.timers.rearm()
+        return await self.rest()
+
+
+@contextlib.asynccontextmanager
+async def alone(runs, app=relay["app"], **options):
+    instance = Instance(RunSpec(str(runs.dir), checked_options(**options)))
+    life = asyncio.create_task(instance.serve(app))
+    await instance.ready()
+    try:
+        yield Alone(instance)
+    finally:
+        instance.stop("drain")
+        await life
+
+
+async def test_each_type_says_what_happened_in_order(runs):
+    async with TestRun(relay["app"], runs.dir, webhooks=True) as run:
+        (ask,) = (await run.turn("ask", "a"))["asks"]
+        await run.submit("hello", "w")
+        await run.abort("w")
+        await run.answer({"n": 1})
+        await run.turn("fail", "f"), await run.turn("hold", "h"), await run.resume("h")
+        await run.crash()
+        events = await run.webhooks()
+    assert [(event["type"], event["data"]["requestId"]) for event in events] == [
+        *(("ask.opened", "a"), ("turn.aborted", "w"), ("turn.done", "a")),
+        *(("turn.failed", "f"), ("turn.held", "h"), ("turn.done", "h")),
+    ]
+    assert events[0]["data"] == {"run": "run", **ask} and events[2]["data"]["answer"]["data"] == {"n": 1}
+    assert (events[3]["data"]["reason"], events[3]["data"]["message"]) == ("error", "ValueError: told to")
+    at = datetime.datetime.fromisoformat(events[0]["timestamp"]).timestamp()
+    assert round(at * 1000) == runs.entries("door.ask")[0]["at"]
+
+
+async def test_a_plain_hook_has_them_too(runs):
+    class Hook:
+        harness = "plain"
+
+        async def submit(self, input, ctx):
+            return True
+
+        async def abort(self, ctx):
+            return "idle"
+
+        async def close(self):
+            pass
+
+        def busy(self):
+            return False
+
+    async with TestRun(App(Hook()), runs.dir, webhooks=True) as run:
+        await run.submit("hello")
+        assert [event["type"] for event in await run.webhooks()] == ["turn.done"]
+
+
+async def test_the_standards_library_verifies_a_post_with_each_secret_of_a_rotation(runs, receiver):
+    async with alone(runs, **receiver.options) as run:
+        await run.turn("one", "Grüße \u2028 \ud800"), await run.rest()
+        receiver.secret_file.write_text(f"\ufeff{(second := new_secret()).rstrip('=')} \r\n\r\n{receiver.secret}")
+        await run.turn("two", "x" * MAX_WEBHOOK_BYTES)
+    one, two = receiver.events()  # The stop has waited for the second.
+    assert one["data"]["answer"]["text"] == "run did Grüße \u2028 \ud800" and one.keys() == {
+        "type",
+        "timestamp",
+        "data",
+    }
+    assert two["data"] == {"run": "run", "requestId": "two", "state": "done", "truncated": True}
+    assert receiver.verified(receiver.posts[1], second) == two and runs.record()["wakeAt"] is None
+    with pytest.raises(Exception, match="signature"):
+        receiver.verified(receiver.posts[0], second)
+
+
+async def test_through_an_outage_of_hours_retries_back_off_and_then_all_come_in_order(runs, receiver):
+    receiver.status = 500
+    async with alone(runs, **receiver.options) as run:
+        await run.turn("one")
+        waits = [await run.rest()]
+        await run.turn("two"), await run.turn("three", "fail")
+        while sum(waits) < 2 * 3600:
+            waits.append(await run.skip(waits[-1] + 0.01))
+        assert waits[0] < 5 and len(waits) < 25 and MAX_WEBHOOK_RETRY_S / 2 < max(waits) <= MAX_WEBHOOK_RETRY_S
+        assert len({(post.id, post.body) for post in receiver.posts}) == 1
+        receiver.status = 204
+        assert await run.skip(waits[-1] + 0.01) is None
+    assert receiver.told() == [("turn.done", "one"), ("turn.done", "two"), ("turn.failed", "three")]
+    assert len(list(itertools.groupby(post.id for post in receiver.posts))) == 3
+
+
+async def test_a_redirect_is_not_followed_and_in_the_end_the_journal_says_why(runs, receiver):
+    receiver.status, receiver.reply_headers = 307, {"location": f"{receiver.url}/moved", "retry-after": "600"}
+    async with alone(runs, **receiver.options) as run:
+        await run.turn("one")
+        assert await run.rest() < 5 and 500 < await run.skip(5) <= 600
+        await run.skip(WEBHOOK_GIVE_UP_S - 1800)
+        assert not runs.entries("door.outbox") and await run.skip(1800) is None
+        receiver.status = 204
+        await run.turn("two")
+    (given_up,) = runs.data("door.outbox")
+    assert (given_up["phase"], given_up["type"], given_up["id"]) == ("abandoned", "turn.done", receiver.posts[0].id)
+    assert "307" in given_up["message"] and {post.path for post in receiver.posts} == {"/hook"}
+    assert receiver.told() == [("turn.done", "two")]
+
+
+async def test_a_receiver_that_hangs_holds_up_no_turn_and_no_stop(runs, receiver, monkeypatch):
+    receiver.script = [HANG, HANG]
+    monkeypatch.setattr(posting, "WEBHOOK_TIMEOUT_S", HANG_S * 2)
+    async with alone(runs, drain_timeout=0.05, **receiver.options) as run:
+        await run.turn("one")
+        while not receiver.posts:
+            await asyncio.sleep(0.01)
+        assert (await run.turn("two"))["turn"]["state"] == "done" and len(receiver.posts) == 1
+    monkeypatch.setattr(posting, "WEBHOOK_TIMEOUT_S", 0.2)
+    async with alone(runs, **receiver.options) as run:
+        while await run.rest() is not None:
+            monkeypatch.undo()
+            await run.skip(5)
+    assert receiver.told() == [("turn.done", "one"), ("turn.done", "two")]
+
+
+async def test_a_start_without_the_flag_loses_none(runs, receiver):
+    receiver.status = 503
+    async with alone(runs, **receiver.options) as run:
+        await run.turn("one")
+    async with alone(runs) as run:
+        await run.turn("unannounced")
+        assert await run.skip(5) is not None
+    receiver.status = 204
+    async with alone(runs, **receiver.options) as run:
+        await run.skip(60)
+    assert receiver.told() == [("turn.done", "one")]
+
+
+async def test_a_copy_drops_the_webhooks_of_its_original_and_tells_of_the_turn_that_it_holds(runs, receiver):
+    receiver.status = 500
+    async with alone(runs, **receiver.options) as run:
+        await run.turn("one")
+        await run.instance.submit({"requestId": "two", "content": "ask"})
+        await run.rest()
+    receiver.status = 204
+    shutil.copytree(runs.dir.rename(runs.root / "original"), runs.dir)
+    async with alone(runs, **receiver.options) as run:
+        assert await run.skip(60) is None
+    assert receiver.told() == [("turn.held", "two")]
+
+
+async def test_the_secret_is_masked_and_kept_from_children(runs, receiver, monkeypatch):
+    monkeypatch.setenv("SIGNING", receiver.secret)
+
+    async def turn(t):
+        return json.dumps([t.secrets.mask(receiver.secret), "SIGNING" in t.secrets.program_environment()])
+
+    async with alone(runs, App(Turns(turn, replay=True)), **receiver.options) as run:
+        assert json.loads((await run.turn("r"))["answer"]["text"]) == ["whsec_[masked]=", False]
+
+
+async def test_without_a_host_a_call_fails_its_turn_and_says_so(runs):
+    async with alone(runs) as run:
+        turn = (await run.turn("r", "call b x"))["turn"]
+    assert (turn["state"], turn["reason"]) == ("failed", "no_host") and "pidd-serve host" in turn["message"]
+    async with TestRun(relay["app"], runs.dir) as run:
+        assert (await run.resume("r"))["text"] == "run heard b did x"
+
+
+@pytest.mark.parametrize("url", ["", "example.com/hook", "ftp://example.com", "http://", "http://a:b", "http://a/b c"])
+def test_a_bad_url_is_refused(url, tmp_path):
+    with pytest.raises(UsageError, match="--webhook must be a URL"):
+        checked_options(webhook=url, webhook_secret_file=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [(None, "Cannot read"), (" \n", "is empty"), ("whsec_c2hvcnQ=", "at least 16"), ("not base64, " * 4, "whsec_")],
+)
+async def test_a_bad_secret_is_refused_and_not_quoted(runs, text, why):
+    file, url = runs.root / "secret", "http://127.0.0.1/hook"
+    if text:
+        file.write_text(text)
+    with pytest.raises(UsageError, match="needs --webhook-secret-file"):
+        checked_options(webhook=url)
+    with pytest.raises(UsageError, match=why) as refusal:
+        async with create_asgi_app(runs.dir, relay["app"], webhook=url, webhook_secret_file=file):
+            pass
+    assert not text or text not in refusal.value.message
