@@ -14,10 +14,21 @@ from pathlib import Path
 from bench.servers import scratch
 
 DEFAULT = ("side_by_side", "history", "lifecycle", "steps", "wide")
-# `host` needs root, Node and the model extra, and `host_scale` 1 GB of disk.
+# `files` needs 3 GB of disk. `host` needs root, Node and the model extra, and `host_scale` 1 GB of disk.
 # The next need ten minutes, root and systemd, the model extra, a browser, and Landlock.
 # The last two compare ways to write a reply, and kinds of token.
-ON_REQUEST = ("host", "host_scale", "memory", "parked", "model", "console", "sandbox", "direct_writer", "tokens")
+ON_REQUEST = (
+    "files",
+    "host",
+    "host_scale",
+    "memory",
+    "parked",
+    "model",
+    "console",
+    "sandbox",
+    "direct_writer",
+    "tokens",
+)
 
 parser = argparse.ArgumentParser("python -m bench")
 parser.add_argument("sections", nargs="*", help=f"any of {', '.join(DEFAULT + ON_REQUEST)}; by default the first five")

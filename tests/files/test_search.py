@@ -1,10 +1,14 @@
 """`GET /entries?q=`."""
 
+import random
+import sqlite3
 import threading
 
 from pidd_serve.http import search
 from pidd_serve.limits import MAX_SEARCH_CHARS
-from pidd_serve.store.search import Search
+from pidd_serve.protocol.codec import encode
+from pidd_serve.store.schema import MESSAGE
+from pidd_serve.store.search import Search, folded
 
 
 def found(door, q, **cursor):
@@ -75,3 +79,29 @@ def test_turns_go_on_during_a_search(lone, later, monkeypatch):
     finally:
         turn_ended.set()
     assert len(result.result()) == 2
+
+
+def test_the_candidates_miss_no_message_that_matches():
+    print("seed", seed := random.randrange(2**32))
+    rng, db = random.Random(seed), sqlite3.connect(":memory:")
+    pieces = [
+        *'sSkKfiI%_\\"\n1',
+        *"\xdf\u1e9e\ufb01\u212a\u0130\u0131\u017f\xe9\xc9\u1ec7\u03a3\u03c3\u03c2\u0401\u0451",
+    ]
+    pieces += [
+        *"\u0432\u0412\u1c80\u0439\ud55c\U00010400\U00010428",
+        "e\u0301",
+        "\xea\u0323",
+        "\u0418\u0306",
+        "\u1112\u1161\u11ab",
+    ]
+    texts = dict(enumerate(("".join(rng.choices(pieces, k=5)) for _ in range(200)), 1))
+    db.execute("CREATE TABLE entries (id INTEGER PRIMARY KEY, family, json)")
+    rows = [(id, MESSAGE, encode({"model": [{"content": text}]})) for id, text in texts.items()]
+    db.executemany("INSERT INTO entries VALUES (?, ?, ?)", rows)
+    for text in texts.values():
+        start = rng.randrange(4)
+        q = rng.choice([str.upper, str.lower, folded])(text[start : start + rng.randint(1, 3)])
+        expected = [id for id, each in texts.items() if folded(q) in folded(each)]
+        assert list(Search(q, list).ids(db, 0, len(texts), newest_first=False)) == expected, ascii(q)
+    db.close()
