@@ -49,6 +49,8 @@ MAX_IMAGE_BYTES: Final = 3_750_000
 MAX_SHOWN_IMAGE_BYTES: Final = 16 * MIB
 # A path in work/. With the run's own directory before it, a command can still open it.
 MAX_PATH_BYTES: Final = 1024
+# Python copies and removes a tree by recursion, so a deep one would stop a fork or a backup.
+MAX_PATH_DEPTH: Final = 64
 MAX_PAGE_FILES: Final = 1000
 MAX_SEARCH_CHARS: Final = 1000
 

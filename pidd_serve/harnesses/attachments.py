@@ -30,7 +30,7 @@ def image_type(data: bytes) -> str | None:
 
 def file_note(path: str) -> str:
     """The path is quoted, so that no name can pass for more of the message."""
-    return f"[Attached file, in the working directory: {json.dumps(path, ensure_ascii=False)}]"
+    return f"Attached file, in the working directory: {json.dumps(path, ensure_ascii=False)}"
 
 
 def image_at(work: Path, path: str) -> Json | None:

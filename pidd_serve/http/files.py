@@ -8,7 +8,8 @@ import os
 import re
 import stat
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from typing import Any, BinaryIO, Final, NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, BinaryIO, Final, NamedTuple, TypeVar
 from urllib.parse import quote
 
 from pidd_serve.access.grants import Grant
@@ -23,6 +24,10 @@ from pidd_serve.run import incoming, work_files
 from pidd_serve.run.layout import Layout
 from pidd_serve.store.reads import Reads
 
+T = TypeVar("T")
+
+# The sync of a large file takes seconds. In the event loop's own few threads, it would hold up the front's other reads.
+_THREADS: Final = ThreadPoolExecutor(16, "pidd-files")
 # Whatever the file holds, a browser saves it, and runs nothing of it.
 _DOWNLOAD_HEADERS: Final = [
     (b"content-type", b"application/octet-stream"),
@@ -71,6 +76,10 @@ def _files_of(call: DoorCall) -> RunFiles:
     return RunFiles(context.run.id, context.state.layout, call.instance.view)
 
 
+def _on_disk(work: Callable[..., T], *args: object) -> asyncio.Future[T]:
+    return asyncio.get_running_loop().run_in_executor(_THREADS, work, *args)
+
+
 def _uploader(grant: Grant) -> str | None:
     return None if grant.root else grant.subject or ""
 
@@ -90,7 +99,7 @@ async def download(call: Call, run: RunFiles) -> None:
                 return work_files.listing(entry, after, min(limit or MAX_PAGE_FILES, MAX_PAGE_FILES))
             return open(work_files.open_regular(entry), "rb")
 
-    found = await asyncio.to_thread(look)
+    found = await _on_disk(look)
     if isinstance(found, dict):
         return await call.reply({"run": run.id, "path": path, **found})
     with found:
@@ -111,7 +120,7 @@ async def _chunks(file: BinaryIO, left: int, grant: Grant) -> AsyncGenerator[byt
     """An error here drops the connection, so the client sees that it has less than was promised."""
     while left:
         grant.require_unexpired()
-        if not (chunk := await asyncio.to_thread(file.read, min(left, CHUNK_BYTES))):
+        if not (chunk := await _on_disk(file.read, min(left, CHUNK_BYTES))):
             raise ConflictError("The file shrank while it was being sent.")
         left -= len(chunk)
         yield chunk
@@ -140,17 +149,17 @@ class Upload:
         uploads: dict[str, int] = {}
         if uploader is not None:
             call.count_as_chat_upload((run.id, uploader))
-            uploads = await asyncio.to_thread(still_there, work, await run.read(lambda r: r.uploads_of(uploader)))
-        await asyncio.to_thread(incoming.check_target, work, self.path, replace=uploader is None)
+            uploads = await _on_disk(still_there, work, await run.read(lambda r: r.uploads_of(uploader)))
+        await _on_disk(lambda: incoming.check_target(work, self.path, replace=uploader is None))
         self._check_size(call.declared_length(), uploads)
         with work_files.refusing(self.path):
-            file = await asyncio.to_thread(incoming.Incoming, run.layout, call.declared_length())
+            file = await _on_disk(incoming.Incoming, run.layout, call.declared_length())
         try:
             with work_files.refusing(self.path):
                 await self._receive(file, uploads)
             yield file.path.name
         finally:
-            await asyncio.shield(asyncio.to_thread(file.discard))  # Freeing gigabytes takes a while.
+            await asyncio.shield(_on_disk(file.discard))  # Freeing gigabytes takes a while.
 
     async def _receive(self, file: incoming.Incoming, uploads: dict[str, int]) -> None:
         size, unwritten = 0, bytearray()
@@ -161,10 +170,10 @@ class Upload:
                 self._check_size(size, uploads)
                 unwritten += piece
                 if len(unwritten) >= CHUNK_BYTES:
-                    await asyncio.to_thread(file.write, unwritten)
+                    await _on_disk(file.write, unwritten)
                     unwritten = bytearray()
-        await asyncio.to_thread(file.write, unwritten)
-        await asyncio.to_thread(file.finish)
+        await _on_disk(file.write, unwritten)
+        await _on_disk(file.finish)
 
     def _check_size(self, size: int, uploads: dict[str, int]) -> None:
         if size > self._max_bytes:

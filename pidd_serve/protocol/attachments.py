@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from pidd_serve.errors import BadRequestError
-from pidd_serve.limits import MAX_PATH_BYTES
+from pidd_serve.limits import MAX_PATH_BYTES, MAX_PATH_DEPTH
 from pidd_serve.protocol.wire import Content, Json
 
 UPLOADS: Final = "uploads/"  # Where a chat token may put files.
@@ -22,8 +22,8 @@ def checked_path(given: str) -> str:
         size = None
     if size is None or "\0" in given:
         raise BadRequestError(f"{given[:200]!r} cannot be a file's name. Use UTF-8, without NUL.")
-    if size > MAX_PATH_BYTES:
-        raise BadRequestError(f"The path is over the limit of {MAX_PATH_BYTES:,} bytes.")
+    if size > MAX_PATH_BYTES or len(parts) > MAX_PATH_DEPTH:
+        raise BadRequestError(f"The path is over the limit of {MAX_PATH_BYTES:,} bytes, or of {MAX_PATH_DEPTH} levels.")
     return "/".join(parts)
 
 

@@ -63,7 +63,7 @@ def _candidates(text: str) -> tuple[str, list[str]]:
     # The first pattern of each pair only saves time: `LIKE` stops at every byte that could begin a match.
     pairs = [(_from_a_rare_byte(spelled), f'"content":%{spelled}')]
     neighbours = itertools.groupby(sorted(map(_escaped, _stand_ins(text))), lambda escape: escape[:-1])
-    escapes = [os.path.commonprefix(list(group)) for _, group in neighbours]
+    escapes = [os.path.commonprefix(list(group)) for _, group in neighbours]  # noqa: RUF071  # They are no paths.
     pairs += [(escape[2:].lstrip("0"), escape) for escape in escapes]
     both = "json LIKE ? AND json LIKE ?"
     condition = f"{both} OR json LIKE '%\\u%' AND ({' OR '.join([both] * len(escapes))})" if escapes else both

@@ -60,6 +60,9 @@ def test_abort_and_resume_name_a_turn_whatever_its_id(runs):
     command = re.search("to resume it: (.*)", cli("log", runs.dir).stdout)[1]
     subprocess.run(["sh", "-c", command], check=True, timeout=HANG_S, cwd="/")
     door.until_state("--held", "done")
+    door.submit("last", "ask")
+    door.until_ask()
+    assert cli("answer", runs.dir, "--text", "--", door.until_ask()["id"], "--x").returncode == 0
 
 
 def test_resume_by_reason_takes_every_such_turn_of_a_host_in_order(runs):

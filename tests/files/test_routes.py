@@ -9,6 +9,7 @@ import httpx
 import pytest
 
 from pidd_serve import BadRequestError, DoorClient, NotFoundError, TooLargeError, UsageError, create_asgi_app
+from pidd_serve.limits import MAX_PATH_DEPTH
 from pidd_serve.run import incoming
 from tests.files.support import APP, outcome_of
 from tests.host.hosts import QUICK_PARKS, Host, refusal
@@ -77,7 +78,9 @@ def test_no_path_or_link_leaves_work(place, tmp_path):
         "x" * 300,
     ):
         assert {place.raw(method, f"/files/{path}")[0] for method in ("GET", "PUT", "DELETE")} == {400}, path
-    assert {place.raw("PUT", f"/files/{path}")[0] for path in ("", "a/", "a%0ab", "%ff")} == {400}
+    assert {
+        place.raw("PUT", f"/files/{path}")[0] for path in ("", "a/", "a%0ab", "%ff", "a/" * MAX_PATH_DEPTH + "a")
+    } == {400}
     (work / "file").symlink_to(outside / "marker")
     (work / "dir").symlink_to(outside)
     (work / "dangling").symlink_to(outside / "new")

@@ -13,7 +13,7 @@ from tests.harnesses.support import answer, served
 def test_a_command_reads_each_path_after_the_text(runs):
     with served(runs, exec_app(["cat"], replay=False)) as door:
         door.http.put("/files/a b", content="x")
-        assert answer(door, "r", attaching("a b")) == 'see\n[Attached file, in the working directory: "a b"]'
+        assert answer(door, "r", attaching("a b")) == 'see\nAttached file, in the working directory: "a b"'
 
 
 @pytest.mark.real

@@ -29,7 +29,7 @@ class Commands:
     def _command(self, name: str, values: list[str], flags: list[str]) -> str:
         flags = [*flags, *self._flags]
         if any(value.startswith("-") for value in values):
-            return shlex.join([*_program(), name, *flags, "--", self._target, *values])
+            return shlex.join([*_program(), name, self._target, *flags, "--", *values])
         return shlex.join([*_program(), name, self._target, *values, *flags])
 
 
