@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import sys
+from datetime import timedelta
 
 import pytest
 
@@ -21,7 +22,7 @@ from pydantic_ai import (
     TextPart,
     UsageLimits,
 )
-from pydantic_ai.capabilities import Hooks, ModelFallback
+from pydantic_ai.capabilities import HandleDeferredToolCalls, Hooks, ModelFallback
 from pydantic_ai.models import infer_model
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
@@ -124,6 +125,21 @@ async def test_a_tool_may_ask_for_approval_itself_or_have_a_person_give_its_resu
         assert (await run.answer(True))["text"] == "got: wired"
         assert "choices" not in (await run.turn(call("phone")))["asks"][0]
         assert (await run.answer("no reply"))["text"] == "got: no reply"
+
+
+async def test_a_handler_of_the_agents_own_waits_for_a_signal_or_its_time_out():
+    tokens = []
+    handler = HandleDeferredToolCalls(lambda ctx, requests, token: tokens.append(token), timeout=timedelta(hours=1))
+    agent, done = shop(capabilities=[handler])
+    async with TestRun(turns(agent)) as run:
+        assert (await run.turn(call("refund", cents=5), "r"))["asks"] == []
+        await run.crash()
+        await run.signal(tokens[0], {"approvals": {messages(run)[1]["content"][0]["id"]: True}})
+        assert (await run.outcome("r"))["text"] == "got: paid"
+        await run.turn(call("refund", cents=6), "late")
+        run.skip(3601)
+        assert "No signal arrived" in (await run.outcome("late"))["text"]
+    assert done == [5] and len(tokens) == 2
 
 
 async def test_an_abort_during_an_approval_keeps_the_result_of_the_call_beside_it(provider):

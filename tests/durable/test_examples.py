@@ -6,8 +6,11 @@ import sys
 
 import pytest
 
+from pidd_serve import make_token
+from tests.door.scoped import ROOT as ROOT_TOKEN
 from tests.model.given import call
-from tests.support import until
+from tests.model.scripted import THOUGHT
+from tests.support import Client, until
 from tests.support.instances import clean_env
 from tests.support.tools import ROOT, missing
 
@@ -92,3 +95,21 @@ def test_a_host_forks_the_agent_and_a_run_parks_on_its_approval(runs, provider):
         assert reply.json()["answer"]["text"] == "got: paid"
     assert (len(runs.notes("pay")), len(provider.requests)) == (2, 4)
     assert "its import leaves" not in host.log()
+
+
+def test_a_chat_token_sees_no_thinking_tool_or_approval(runs, provider):
+    need("with_pydantic_ai")
+    runs.app(APP.format(examples=str(EXAMPLES), name="with_pydantic_ai")).open_gate("pay")
+    (token_file := runs.root / "token").touch(0o600)
+    token_file.write_text(ROOT_TOKEN)
+    provider.scripts = ["think " + call("refund", order=7, cents=5), "say all done"]
+    door = runs.start("--token-file", token_file, token=ROOT_TOKEN)
+    chat = Client(door.address, make_token(ROOT_TOKEN, run="run", scope="chat"))
+    with chat.http:
+        chat.submit("r", "help")
+        approval = door.until_ask()["id"]
+        assert (chat.status()["asks"], chat.post("/answer", id=approval, answer=True).status_code) == ([], 403)
+        door.post("/answer", id=approval, answer=True)
+        assert chat.turn("r", "help")["answer"]["text"] == "all done"
+        for words in (THOUGHT, "refund", "paid"):
+            assert [words in client.http.get("/entries").text for client in (door, chat)] == [True, False]

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 from typing import Any, Final
 
 from pydantic_ai import exceptions
-from pydantic_ai import messages as ai
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import ReinjectSystemPrompt
-from pydantic_ai.models import Model
 
 from pidd_serve.errors import TurnFailed, UsageError
+from pidd_serve.harnesses.durable import warming
 from pidd_serve.harnesses.durable.engine import Durability
 from pidd_serve.harnesses.durable.history import earlier_messages, prompt_of
-from pidd_serve.harnesses.durable.model_calls import models_in
 from pidd_serve.harnesses.durable.retrying import RetryLast
 from pidd_serve.harnesses.durable.transcript import Transcript
 from pidd_serve.harnesses.durable.units import Units
-from pidd_serve.harnesses.model import sdk
 from pidd_serve.protocol.wire import Json
 from pidd_serve.turns.turn import Turn
 
@@ -79,9 +75,5 @@ class DurableAgent:
         return await deps if inspect.isawaitable(deps) else deps
 
     def warm(self) -> None:
-        """Load now what the first model call would, so that forks inherit it. It opens no connection."""
-        model = self._options.get("model") or self._agent.model
-        for each in models_in(model) if isinstance(model, Model) else ():
-            sdk.touch(each)
-            with contextlib.suppress(LookupError):
-                ai.ModelResponse([], model_name=each.model_name, provider_name=each.system).cost()
+        """For a host's template, which forks afterwards."""
+        warming.warm(self._options.get("model") or self._agent.model)

@@ -22,6 +22,7 @@ from pydantic_core import to_jsonable_python
 from pidd_serve.harnesses.durable.model_calls import Streaming, show_events
 from pidd_serve.harnesses.durable.toolsets import AgentView, recordable
 from pidd_serve.harnesses.durable.units import Backend, Units
+from pidd_serve.harnesses.durable.waiter import SignalWaiter
 from pidd_serve.harnesses.model.tools import NOT_ALLOWED, ToolCall
 from pidd_serve.protocol.wire import Json
 
@@ -59,6 +60,9 @@ class Durability(_Engine):
     async def durable_sleep(self, seconds: float) -> None:
         units = self._units()
         await (units.t.sleep(units.name("sleep"), seconds) if units else super().durable_sleep(seconds))
+
+    def external_event_waiter(self) -> SignalWaiter | None:
+        return SignalWaiter(units) if (units := self._units()) else None
 
     # Tools are bound for each run, and not once for the agent, so none that a run adds or rebuilds is missed.
 
