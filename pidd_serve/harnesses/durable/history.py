@@ -7,7 +7,7 @@ from pydantic_ai import messages as ai
 from pidd_serve.harnesses.model import convert
 from pidd_serve.harnesses.model.attached import Attached
 from pidd_serve.harnesses.model.exchange import Prompt
-from pidd_serve.harnesses.model.history import History
+from pidd_serve.harnesses.model.history import MOST_READ, History
 from pidd_serve.harnesses.model.repair import repaired
 from pidd_serve.harnesses.model.view import Memory, Own, View
 from pidd_serve.protocol.wire import Content
@@ -18,6 +18,7 @@ async def earlier_messages(t: Turn) -> list[ai.ModelMessage]:
     """Those before the turn's input, the same on every pass."""
 
     async def newest() -> int:
+        t.keep_history(MOST_READ)
         return max((int(entry["id"]) for entry in await t.run.entries(limit=1, messages=True)), default=0)
 
     attached, before = Attached(t.run.work), await t.step("history", newest) + 1

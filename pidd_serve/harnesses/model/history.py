@@ -17,6 +17,8 @@ Journal: TypeAlias = Run | PrivateJournal
 
 # Each entry may be megabytes of images.
 _PAGE: Final = 8
+# The most messages that a first read goes back.
+MOST_READ: Final = 2 * MAX_VIEW_MESSAGES + _PAGE
 
 
 def without_old_images(content: Content) -> Content:

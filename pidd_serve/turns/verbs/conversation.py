@@ -54,12 +54,12 @@ class History(Verb):
 
     def enter(self) -> Stage:
         step = self.step or _note(self._pass, self.row("done", [self._pass.context.store.last_id, self._limit]))
-        before = parse_history(step.value or "")[0] + 1
-        self.read = lambda reads: reads.entries(before=before, limit=self._limit, messages=True)
+        last, _ = parse_history(step.value or "")
+        self.read = lambda reads: reads.messages(last, self._limit)
         return Stage.READY
 
     def result(self, value: list[Json]) -> list[Json]:
-        return [entry["model"][0] for entry in value]
+        return value
 
 
 def keep_history(pass_: Pass, count: int) -> None:
