@@ -35,7 +35,12 @@ def sizes(*flags):
 
 
 def show_turns(title, samples, *more):
-    row(title, len(samples), *map(number, (statistics.median(samples), statistics.quantiles(samples, n=100)[-1], max(samples))), *more)
+    row(
+        title,
+        len(samples),
+        *map(number, (statistics.median(samples), statistics.quantiles(samples, n=100)[-1], max(samples))),
+        *more,
+    )
 
 
 def prune_beside_turns(dir):
@@ -58,6 +63,8 @@ def run(rounds, root):
     table(f"MiB of store, for turns of {len(_CONTENT):,} characters", "run", *looks)
     row("keeps all", *sizes())
     row(f"`--retain {_RETAIN_S}s`", *sizes("--retain", f"{_RETAIN_S}s"))
-    table(f"Turns of a run with {SIZES[-1]:,} entries", "when", "turns", "median, ms", "99%", "slowest", "s", "MiB after")
+    table(
+        f"Turns of a run with {SIZES[-1]:,} entries", "when", "turns", "median, ms", "99%", "slowest", "s", "MiB after"
+    )
     with scratch() as copies:
         prune_beside_turns(shutil.copytree(long_run(root, SIZES[-1]), f"{copies}/run"))

@@ -13,7 +13,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
-from pidd_serve.protocol.codec import decode, describe, quote
+from pidd_serve.protocol.codec import decode, decode_compact, describe, quote
 from pidd_serve.protocol.process_loss import validated
 from pidd_serve.protocol.states import END_STATES, FINAL_STATES, OPEN_STATES
 from pidd_serve.store import migrations, outside
@@ -22,7 +22,7 @@ from pidd_serve.store.audit_rules import Broken, Life, Line
 from pidd_serve.store.audit_signals import check_signals
 from pidd_serve.store.audit_steps import check_steps
 from pidd_serve.store.reads import Reads
-from pidd_serve.store.rows import Request
+from pidd_serve.store.rows import REQUEST_COLUMNS, Request
 from pidd_serve.store.schema import APP, DOOR, LATER_TIMER, MESSAGE
 from pidd_serve.store.tx import park_of
 
@@ -39,6 +39,11 @@ _ABOUT_THE_RUN: Final = (
     "door.schedule",
     "door.redacted",
 )
+_REQUEST: Final = f"""
+    SELECT {REQUEST_COLUMNS}, open, (SELECT kind FROM entries WHERE id = answer),
+        (SELECT group_concat(name) FROM running_effects WHERE request = seq)
+    FROM requests WHERE seq = ?
+"""
 _OWNED_TABLES: Final = {"requests": "seq", "steps": "request", "running_effects": "request", "asks": "request"}
 
 
@@ -112,7 +117,7 @@ class _Audit:
     def _check_entry(
         self, line: Line, id: int, family: int, stored_kind: str, request: int | None, text: str
     ) -> Iterator[Broken]:
-        entry = decode(text)
+        entry = decode_compact(text)
         kind = entry["kind"]
         due = DOOR if kind.startswith("door.") else MESSAGE if kind.startswith("pi.") else APP
         has_request = due == DOOR and kind not in _ABOUT_THE_RUN
@@ -142,7 +147,8 @@ class _Audit:
             if self._is_being_pruned(seq):
                 continue
             life = Life()
-            (request_id,) = self._column("SELECT request_id FROM requests WHERE seq = ?", seq) or [None]
+            row = self._db.execute(_REQUEST, (seq,)).fetchone()
+            request_id = row and row[1]
             for _, id, text in entries:
                 self._note(_feed(life, id, text, request_id), id, request_id)
             self._report.requests += 1
@@ -151,12 +157,12 @@ class _Audit:
             if request_id is None:
                 self._keep(Violation("never-erased", seq, None, "its request has no record, and could be taken again"))
             else:
-                self._note(self._compare(seq, life, released), None, request_id)
+                self._note(self._compare(row, life, released), None, request_id)
 
-    def _compare(self, seq: int, life: Life, released: bool) -> Iterator[Broken]:
-        request = self._reads.request_at(seq)
-        (is_open,) = self._column("SELECT open FROM requests WHERE seq = ?", seq)
-        running = [decode(name) for name in self._column("SELECT name FROM running_effects WHERE request = ?", seq)]
+    def _compare(self, row: tuple[Any, ...], life: Life, released: bool) -> Iterator[Broken]:
+        *columns, is_open, answer_kind, effects = row
+        request, seq = Request(*columns), row[0]
+        running = decode(f"[{effects}]") if effects else []
         compared: list[tuple[str, object, object]] = [
             ("input", request.input, life.input),
             ("status", request.status, life.status),
@@ -178,7 +184,7 @@ class _Audit:
         for what, stored, journaled in compared:
             if stored != journaled:
                 yield "summary", f"its {what} is stored as {stored!r:.200}, and the journal gives {journaled!r:.200}"
-        if request.answer is not None and not self._is_answer(request.answer):
+        if request.answer is not None and answer_kind != quote("pi.assistant"):
             yield "summary", f"its answer is entry {request.answer}, which is no assistant's message"
         if request.state not in FINAL_STATES:
             yield from check_steps(life, self._reads.steps(request), migrations.newest_entry_of_format_1(self._db))
@@ -187,9 +193,6 @@ class _Audit:
     def _has_asked(self, seq: int, id: str) -> bool:
         query = "SELECT 1 FROM entries WHERE request = ? AND kind = ? AND json_extract(json, '$.data.id') = ?"
         return bool(self._column(query, seq, quote("door.ask"), id))
-
-    def _is_answer(self, id: int) -> bool:
-        return self._column("SELECT kind FROM entries WHERE id = ?", id) == [quote("pi.assistant")]
 
     def _stranding(self, request: Request, life: Life, released: bool) -> Iterator[Broken]:
         if request.status == "ADMITTED" and released:
@@ -218,16 +221,15 @@ class _Audit:
         for kind, id, *newest in self._db.execute("SELECT kind, id, requested, resolved FROM parks"):
             for phase, at in zip(("requested", "resolved"), newest, strict=True):
                 texts = self._column("SELECT json FROM entries WHERE id = ?", at)
-                if (texts or at > self._pruned_upto) and [park_of(decode(text)) for text in texts] != [
-                    (kind, id, phase)
-                ]:
+                pruned = not texts and at <= self._pruned_upto
+                if not pruned and [park_of(decode(text)) for text in texts] != [(kind, id, phase)]:
                     yield "summary", f"the parks table says that entry {at} {phase} {id:.200}, and it does not"
         for (text,) in self._db.execute("SELECT value FROM steps UNION ALL SELECT pieces FROM half"):
             decode(text)
 
 
 def _feed(life: Life, id: int, text: str, request_id: str | None) -> Iterator[Broken]:
-    entry = decode(text)
+    entry = decode_compact(text)
     named = entry["data"].get("requestId", request_id)
     if request_id not in (None, named):
         yield "malformed", f"it is about {named!r}, and is filed under this request"

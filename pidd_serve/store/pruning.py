@@ -21,11 +21,13 @@ _TOOL_RESULT: Final = quote("pi.tool-result")
 _SIGNAL: Final = quote("door.signal")
 # The notes that the model agent keeps for a turn. Each key ends in the turn's requestId.
 _TURN_NOTES: Final = ("model.cost", "model.stopped")
+# A job takes more than one slice while the run writes so much that the sweep would fall behind.
+_MOST_SLICES_AT_ONCE: Final = 8
 _LISTED: Final = "IN (SELECT value FROM json_each(?))"
 
 
 class Slice(NamedTuple):
-    """The most that one job reads and drops."""
+    """How much one job reads and drops."""
 
     entries: int
     bytes: int
@@ -51,8 +53,9 @@ class Sweep:
 
     def step(self, tx: Tx) -> None:
         end = self._end = tx.last_id if self._end is None else self._end
+        written = 0 if self._looked_upto is None else tx.last_id - self._looked_upto
         self._look_for_reads(tx)
-        rows = self._next_rows(tx, end)
+        rows = self._next_rows(tx, end, min(1 + 2 * written // self._size.entries, _MOST_SLICES_AT_ONCE))
         uncollected = _uncollected(tx)
         doomed: set[int] = set()
         ended: list[Request] = []
@@ -80,10 +83,10 @@ class Sweep:
             self.entries += tx.change(f"DELETE FROM entries WHERE id {_LISTED}", encode([*doomed])).rowcount
             tx.change("UPDATE run SET pruned_upto = max(pruned_upto, ?)", max(doomed))
 
-    def _next_rows(self, tx: Tx, end: int) -> list[tuple[int, int, str, int | None, str]]:
+    def _next_rows(self, tx: Tx, end: int, slices: int) -> list[tuple[int, int, str, int | None, str]]:
         query = "SELECT id, family, kind, request, json FROM entries WHERE id > ? AND id <= ? ORDER BY id LIMIT ?"
-        rows, room = [], self._size.bytes
-        with closing(tx.query(query, self._cursor, end, self._size.entries)) as found:
+        rows, room = [], self._size.bytes * slices
+        with closing(tx.query(query, self._cursor, end, self._size.entries * slices)) as found:
             for row in found:
                 rows.append(row)
                 if (room := room - len(row[-1])) <= 0:

@@ -104,6 +104,10 @@ class Redaction:
         redactor = self._redactor
         if table == "notes" and (key in _OUR_NOTES or key[0] != '"'):
             return _in_json(redactor.record) if column == "value" else str
+        if (table, column) == ("notes", "value") and key.startswith('"model.'):
+            return _in_json(redactor.record)
+        if (table, column, key) == ("parks", "id", '"door.ask"'):
+            return _in_json(redactor.id)
         match table, column:
             case ("run", "detail") | ("steps", "value") | ("notes", "value"):
                 return _in_json(redactor.value)

@@ -245,7 +245,7 @@ class Store:
 
     async def _do_chore(self) -> None:
         """One that fails, as on a full disk, has changed nothing. So it fences nothing."""
-        if not await poll_until(self._locks.no_checkpoints.take, WRITE_LOCK_WAIT_S):
+        if not await poll_until(self._gate.shut, WRITE_LOCK_WAIT_S):
             raise _Lost(f"Another program held the store's checkpoint lock for {WRITE_LOCK_WAIT_S:g} s")
         self._check_files()
         script, future = self._chores[0]
@@ -257,8 +257,11 @@ class Store:
                 f"Cannot give back the free space in {self._path}: {error}. That needs room for a copy of what is "
                 "kept, beside it and in TMPDIR. Nothing was lost: make room, and try again."
             )
-        self._locks.no_checkpoints.drop()
-        await self._checkpoint()
+        if replicated := self._db.execute(_STANDING).fetchone()[1]:
+            self._gate.note_replicated_commit()
+        self._gate.reopen()
+        if not replicated:
+            await self._checkpoint()
         self._check_files()
         self._syncing, self._chores = False, self._chores[1:]
         reject(future, failure) if failure else resolve(future, None)
