@@ -54,8 +54,8 @@ def file_holds(path: Path, secret: SecretText) -> bool:
 async def _be_alone(layout: Layout, outcome: str) -> None:
     if not await poll_until(lambda: space.fold_log(layout.store), READERS_WAIT_S):
         raise OpenElsewhereError(
-            f"Another program, such as Litestream or sqlite3, has {layout.store} open. {outcome}. "
-            "Stop that program, and redact again."
+            f"Another program, such as Litestream or sqlite3, has {layout.store} open, or its disk is full. "
+            f"{outcome}. Stop that program or make room, and redact again."
         )
 
 

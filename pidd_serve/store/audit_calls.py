@@ -19,7 +19,11 @@ _NEXT: Final[dict[str | None, tuple[str, ...]]] = {
     **dict.fromkeys(_OPEN, ("held", "resumed", "done", "failed", "closed")),
 }
 _STEP_STATES: Final = {**dict.fromkeys(_OPEN, "started"), "sent": "done", "done": "done", "failed": "failed"}
-_ENTRIES: Final = """SELECT request, json FROM entries WHERE kind = '"door.call"' ORDER BY request, id"""
+# A request that is being pruned has lost its row before its entries.
+_ENTRIES: Final = """
+    SELECT request, json FROM entries WHERE kind = '"door.call"' AND request IN (SELECT seq FROM requests)
+    ORDER BY request, id
+"""
 
 
 def check_calls(db: sqlite3.Connection) -> Iterator[Broken]:

@@ -11,6 +11,7 @@ from contextlib import closing
 from typing import Final, NamedTuple
 
 from pidd_serve.protocol.codec import decode, encode, quote
+from pidd_serve.protocol.parcels import REPORTS
 from pidd_serve.store.reads import NEWEST_PRUNED_TURN
 from pidd_serve.store.retention import HistoryRead, UnderWay, can_go_on, history_reads
 from pidd_serve.store.rows import Request
@@ -86,7 +87,7 @@ class Sweep:
     def _next_rows(self, tx: Tx, end: int, slices: int) -> list[tuple[int, int, str, int | None, str]]:
         query = "SELECT id, family, kind, request, json FROM entries WHERE id > ? AND id <= ? ORDER BY id LIMIT ?"
         rows, room = [], self._size.bytes * slices
-        with closing(tx.query(query, self._cursor, end, self._size.entries * slices)) as found:
+        with closing(tx.select(query, self._cursor, end, self._size.entries * slices)) as found:
             for row in found:
                 rows.append(row)
                 if (room := room - len(row[-1])) <= 0:
@@ -98,7 +99,7 @@ class Sweep:
     def _judge(self, tx: Tx, seq: int, uncollected: set[str]) -> Request | None:
         """Returns the request if it is to go."""
         request = tx.request_at(seq)
-        (newest,) = tx.query("SELECT max(id) FROM entries WHERE request = ?", seq).fetchone()
+        (newest,) = tx.select("SELECT max(id) FROM entries WHERE request = ?", seq).fetchone()
         if not (
             seq in self._kept
             or can_go_on(tx, request)
@@ -113,10 +114,10 @@ class Sweep:
         return None
 
     def _has_gone(self, tx: Tx, seq: int) -> bool:
-        return tx.query("SELECT 1 FROM requests WHERE seq = ?", seq).fetchone() is None
+        return tx.select("SELECT 1 FROM requests WHERE seq = ?", seq).fetchone() is None
 
     def _is_old(self, tx: Tx, id: int) -> bool:
-        head = tx.query("SELECT substr(json, 1, 100) FROM entries WHERE id = ?", id).fetchone()
+        head = tx.select("SELECT substr(json, 1, 100) FROM entries WHERE id = ?", id).fetchone()
         return head is None or (id <= (self._end or 0) and _time_of(head[0]) <= self._cutoff)
 
     # Entries that belong to no request
@@ -131,7 +132,7 @@ class Sweep:
         return '"phase":"requested"' in text and _is_open_park(tx, id, text)
 
     def _is_awaited(self, tx: Tx, signal: int) -> bool:
-        found = tx.query("SELECT received_by FROM signals WHERE entry = ?", signal).fetchone()
+        found = tx.select("SELECT received_by FROM signals WHERE entry = ?", signal).fetchone()
         if found is None or found[0] is None:
             return found is not None
         return not self._has_gone(tx, found[0]) and can_go_on(tx, tx.request_at(found[0]))
@@ -153,7 +154,7 @@ class Sweep:
         group = [id]
         if '"toolCall"' in text:
             query = f"SELECT id, kind FROM entries WHERE family = {MESSAGE} AND id > ? ORDER BY id"
-            with closing(tx.query(query, id)) as later:
+            with closing(tx.select(query, id)) as later:
                 for result, kind in later:
                     if kind != _TOOL_RESULT:
                         break
@@ -171,7 +172,7 @@ def _time_of(entry: str) -> int:
 
 def _uncollected(tx: Tx) -> set[str]:
     """The requests whose outcome has yet to reach the run that called."""
-    rows = tx.query("SELECT id FROM outbox WHERE channel >= 'reports/' AND channel < 'reports0'")
+    rows = tx.select("SELECT id FROM outbox WHERE channel BETWEEN ?1 AND ?1 || '~'", REPORTS)
     return {id.rpartition("/")[0] for (id,) in rows}
 
 
@@ -205,7 +206,7 @@ def _is_open_park(tx: Tx, id: int, text: str) -> bool:
     """Whether the entry asks a person for something that no later entry, of any kind, has resolved."""
     if (park := park_of(decode(text))) is None:
         return False
-    requested, resolved = tx.query("SELECT max(requested), max(resolved) FROM parks WHERE id = ?", park[1]).fetchone()
+    requested, resolved = tx.select("SELECT max(requested), max(resolved) FROM parks WHERE id = ?", park[1]).fetchone()
     return bool(requested and resolved < id)
 
 

@@ -46,10 +46,6 @@ class Reads(FileReads):
     def _rows(self, sql: str, *values: object) -> sqlite3.Cursor:
         return self._db.execute(sql, values)
 
-    def query(self, sql: str, *values: object) -> sqlite3.Cursor:
-        """For this package's other modules, which have SQL of their own."""
-        return self._rows(sql, *values)
-
     def _one(self, sql: str, *values: object) -> Any:
         row = self._rows(sql, *values).fetchone()
         return row and row[0]

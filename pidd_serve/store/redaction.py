@@ -40,7 +40,7 @@ class Redaction:
     def run(self, *, seen_in_files: bool) -> int:
         """Returns how many values held the text. It refuses before it writes."""
         tx = self._tx
-        tables = tx.query("SELECT name, sql FROM sqlite_master").fetchall()
+        tables = tx.select("SELECT name, sql FROM sqlite_master").fetchall()
         self._refuse_if_left(
             "its tables' definitions", " ".join(["SQLite format 3", *(sql or "" for _, sql in tables)])
         )
@@ -72,7 +72,7 @@ class Redaction:
         owners = {steer: turn.seq for turn in unfinished.values() for steer in turn.notes.get("steers", ())}
         owners |= {seq: seq for seq in unfinished}
         reads = [(read.request, read.first(tx), read.last) for read in history_reads(tx) if read.replayed]
-        for id, family, kind, seq, text in tx.query("SELECT id, family, kind, request, json FROM entries ORDER BY id"):
+        for id, family, kind, seq, text in tx.select("SELECT id, family, kind, request, json FROM entries ORDER BY id"):
             if seq in unfinished:
                 if id == seq:
                     under_way.meet(tx, unfinished[seq])
@@ -88,17 +88,17 @@ class Redaction:
 
     def _look_at_table(self, table: str) -> None:
         tx = self._tx
-        columns = tx.query("SELECT name, type, pk FROM pragma_table_info(?)", table).fetchall()
+        columns = tx.select("SELECT name, type, pk FROM pragma_table_info(?)", table).fetchall()
         keys = [name for name, _, place in columns if place] or ["rowid"]
         # A key is changed last, since the row's other changes find it by its old one.
         for column in sorted((name for name, type_, _ in columns if type_ == "TEXT"), key=keys.__contains__):
             listed = ", ".join(f'"{name}"' if name != "rowid" else name for name in (column, *keys))
-            for text, *key in tx.query(f'SELECT {listed} FROM "{table}" WHERE typeof("{column}") = \'text\''):
+            for text, *key in tx.select(f'SELECT {listed} FROM "{table}" WHERE typeof("{column}") = \'text\''):
                 if self._secret.is_in(text):
                     where = dict(zip(keys, key, strict=True))
                     changed = self._consider(table, column, where, text, self._rule(table, column, key[0]))
                     if changed and table == "steps":
-                        self._holders.update(tx.query("SELECT request FROM steps WHERE position = ?", *key).fetchone())
+                        self._holders.update(tx.select("SELECT request FROM steps WHERE position = ?", *key).fetchone())
 
     def _rule(self, table: str, column: str, key: Any) -> Callable[[str], str]:
         redactor = self._redactor

@@ -26,7 +26,7 @@ class HistoryRead(NamedTuple):
         if self.limit is None:
             return 0
         query = f"SELECT id FROM entries WHERE family = {MESSAGE} AND id <= ? ORDER BY id DESC LIMIT 1 OFFSET ?"
-        found = reads.query(query, self.last, self.limit - 1).fetchone() if self.limit else (self.last + 1,)
+        found = reads.select(query, self.last, self.limit - 1).fetchone() if self.limit else (self.last + 1,)
         return int(found[0]) if found else 0
 
 
@@ -38,7 +38,7 @@ def history_reads(reads: Reads, active_after: int | None = None) -> Iterator[His
         query += """ AND request IN (
             SELECT request FROM entries WHERE id > ? UNION SELECT seq FROM requests WHERE open AND state != 'queued'
         )"""
-    for request, name, value in reads.query(query, *values).fetchall():
+    for request, name, value in reads.select(query, *values).fetchall():
         yield HistoryRead(request, *parse_history(value), not decode(name).startswith(KEPT_HISTORY))
 
 
@@ -74,4 +74,4 @@ class UnderWay:
 
 def _is_journaled(reads: Reads, request: Request) -> bool:
     query = "SELECT 1 FROM entries WHERE request = ? AND kind = ? LIMIT 1"
-    return reads.query(query, request.seq, TURN_ENTRY).fetchone() is not None
+    return reads.select(query, request.seq, TURN_ENTRY).fetchone() is not None

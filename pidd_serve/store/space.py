@@ -50,4 +50,4 @@ async def shrink_a_little(store: Store) -> bool:
 
 
 def _pragmas(reads: Reads, *names: str) -> list[int]:
-    return [reads.query(f"PRAGMA {name}").fetchone()[0] for name in names]
+    return [reads.select(f"PRAGMA {name}").fetchone()[0] for name in names]

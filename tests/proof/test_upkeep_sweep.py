@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.proof, pytest.mark.timeout(600)]
 KEY = "sk-live-4f9QZ71"
 # The command, with slices so small that a prune takes several commits.
 IN_SLICES = (
-    "import sys; from pidd_serve import limits; limits.PARKED_PRUNE_SLICE = 12, 10**6;"
+    "import sys; from pidd_serve import limits; limits.PARKED_PRUNE_SLICE = 12, 10**6; limits.READERS_WAIT_S = 0;"
     "from pidd_serve.cli.main import main; sys.exit(main())"
 )
 FIRST = {"r1": f"{KEY} " * 2000, "r2": "tools", "r3": "read me", "reader": "recall 3", "r4": KEY, "asking": "ask"}

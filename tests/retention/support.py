@@ -28,6 +28,8 @@ async def turn(t):
         await t.append_message("result", RESULT)
     elif word == "receive":
         return json.dumps(await t.receive("got", rest))
+    elif word == "call":
+        return await t.call("other", "other", rest)
     elif word == "steered":
         await t.ask("first", "Ready?")
         steers = await t.steers()

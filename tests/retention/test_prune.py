@@ -115,7 +115,7 @@ async def test_a_result_is_not_parted_from_its_call_nor_an_open_park_from_the_ru
 
 
 async def test_the_store_is_whole_after_every_slice(run):
-    for text in ("a", "tools", "recall 2", "fail", "tools"):
+    for text in ("a", "tools", "recall 2", "fail", "tools", "call b"):
         await run.turn(text)
     await run.turn("ask")
     await run.answer("yes")
@@ -130,6 +130,19 @@ async def test_the_store_is_whole_after_every_slice(run):
             assert_sound(run.dir)
             assert said(run.dir).count("(call)") == said(run.dir).count("found")
     assert said(run.dir) == ["echo tools", "recall 2", "fail", "ask"]
+
+
+async def test_an_answer_stays_until_its_caller_has_it(runs):
+    async with TestRun(app, runs.dir, replay=False) as run:
+        await run.turn("call ask")
+        callee = await run.other("other")
+        await run.stop()
+        await callee.answer("yes")
+        await prune(callee)
+        assert said(callee.dir) == ["ask", "yes"]
+        await run.start()
+        callee.skip(3600)
+        assert (await run.outcome(run.entries()[0]["data"]["requestId"]))["text"] == "yes"
 
 
 async def test_a_plain_hooks_failure_keeps_its_status(runs):
@@ -194,6 +207,14 @@ def test_a_store_of_the_first_release_is_pruned(runs, name):
     assert command("prune", runs.dir, "--before", "0") == 0
     assert all(entry in entries(runs.dir) for turn in unfinished for entry in turn)
     assert_sound(runs.dir)
+
+
+async def test_a_live_store_of_the_first_release_shrinks_too(runs):
+    restore("0.1.0/model-conversation", runs.dir)
+    async with TestRun(app, runs.dir, replay=False) as run:
+        await run.turn("x" * 1_000_000)
+        await prune(run)
+        assert len(store_bytes(run.dir)) < 300_000
 
 
 async def test_the_checker_still_misses_an_entry_past_the_pruned_part(runs):

@@ -64,6 +64,23 @@ def test_a_live_run_is_pruned_through_its_door_and_cursors_are_told(runs, capsys
     assert [reply["turn"]["state"] for reply in asyncio.run(follow())] == ["done", "done"]
 
 
+def test_an_ag_ui_turn_keeps_its_message_ids_when_the_turn_before_it_is_pruned(runs):
+    door = runs.app(DESK.replace('word == "ask":', 'word == "ask":\n        t.stream("Asking. ")')).start()
+    door.turn("earlier")
+    messages = [{"id": "m1", "role": "user", "content": "ask"}]
+
+    def run(**more):
+        reply = door.http.post("/ag-ui", json={"threadId": "t", "runId": "r", "messages": messages, **more})
+        events = [json.loads(line[6:]) for line in reply.text.splitlines() if line.startswith("data: ")]
+        return events, {event["messageId"] for event in events if "messageId" in event}
+
+    _, (id,) = run()
+    messages.append({"id": id, "role": "assistant", "content": "Asking. "})
+    assert door.post("/prune", before=0).json()["requests"] == 1
+    events, ids = run(resume=[{"interruptId": door.until_ask()["id"], "status": "resolved", "payload": "Asking. Yes"}])
+    assert ids == {id} and events[-1]["type"] == "RUN_FINISHED"
+
+
 def test_a_client_that_reconnects_into_pruned_history_is_told():
     position = StreamPosition(after=3)
     position.started = True

@@ -157,7 +157,7 @@ class _Reply:
 
     async def _replay(self, after: int, upto: int, seen: int) -> AsyncIterator[None]:
         earlier = await self._instance.view(lambda r: r.entries(before=after + 1, limit=1, kind="pi.assistant"))
-        self._translator.previous = earlier[0]["id"] if earlier else 0
+        self._translator.start_after(after, earlier[0]["id"] if earlier else 0)
         while after < upto:
             page, after = await self._instance.page(after, upto)
             for entry in map(decode, self._view.entries(page)):

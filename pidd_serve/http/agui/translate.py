@@ -74,6 +74,13 @@ class Translator:
         if self._revised:
             self._out.append({"type": "MESSAGES_SNAPSHOT", "messages": list(self._messages.values())})
 
+    def start_after(self, entry: int, previous: int) -> None:
+        """The assistant's entry before that one may have been pruned. Then the frontend's own ids still name it."""
+        start = f"{self._request_id}:assistant:"
+        named = (id[len(start) :] for id in self._messages if id.startswith(start))
+        known = (int(each) for each in named if each.isdecimal() and len(each) < 20)
+        self.previous = max([previous, *(each for each in known if each <= entry)])
+
     def _id(self, role: str) -> str:
         return f"{self._request_id}:{role}:{self.previous}"
 
