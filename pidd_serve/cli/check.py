@@ -10,6 +10,7 @@ from pidd_serve.cli.main import complain
 from pidd_serve.errors import BadStoreError, PiddError
 from pidd_serve.host.outside import missing_run, run_directories
 from pidd_serve.run.layout import Layout
+from pidd_serve.run.record import read_judged
 from pidd_serve.store.audit import audit
 from pidd_serve.util.terminal import one_line
 
@@ -35,6 +36,8 @@ def main(args: argparse.Namespace) -> int:
         try:
             if not Layout(dir).has_run():
                 raise missing_run(dir)
+            if read_judged(Layout(dir), lambda _, restored: restored):
+                print(one_line(f"{dir}: a copy. It opens as restored, with its unfinished turns held."))
             check(dir)
         except PiddError as error:  # One bad run must not hide the others.
             code = max(code, complain(error))

@@ -20,6 +20,7 @@ _REASONS: Final = {
     "effect_interrupted": "an effect was cut",
     "code_changed": "the code no longer fits its stored steps",
     "replay_diverged": "a replay contradicted what is stored",
+    "restored": "the run was copied or put back",
     "restart_limit": "it was interrupted too often",
     "stalled": "it went silent",
     "error": "it raised an error",
@@ -71,6 +72,8 @@ class JournalText:
             return [f"{data['requestId']}: {_quoted(data['name'])} {what} {_quoted(data['signal'])}"]
         if kind == "door.redacted":
             return [f"a text was redacted, from {data['values']} stored values"]
+        if kind == "door.restored":
+            return [f"the run was restored ({data['cause']}). Unfinished turns that are held: {data['turns']}"]
         if kind == "door.wake":
             return [
                 f"on_wake failed, and is due again at {format_ms(data['wakeAt'])}",

@@ -32,6 +32,9 @@ COMMANDS: Final = {
     "fork": "copy a released run",
     "prune": "drop a run's old entries, and give the space back",
     "redact": "remove a text, such as a leaked key, from a run's store",
+    "backup": "copy a run or a host's directory, while it is in use or not",
+    "restore": "put a backup back, with its unfinished turns held",
+    "move": "take a run or a host's directory elsewhere, with its unfinished work",
     "check": "check a run's store against the rules that it must keep",
 }
 

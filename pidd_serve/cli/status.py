@@ -11,17 +11,20 @@ from pidd_serve.cli.flags import add_flags, settings, words
 from pidd_serve.cli.main import complain
 from pidd_serve.cli.peer_flags import PEER_FLAGS
 from pidd_serve.cli.terminal_ui.connect import add_connection_flags, client_options, is_address, reworded
+from pidd_serve.cli.terminal_ui.progress import size_text
 from pidd_serve.errors import NotFoundError, PiddError, UnauthorizedError, UnavailableError, UsageError
 from pidd_serve.host.outside import missing_run, open_failures, run_directories
 from pidd_serve.host.peers.membership import Placement
-from pidd_serve.limits import KIB, MAX_PAGE_RUNS
+from pidd_serve.limits import MAX_PAGE_RUNS
 from pidd_serve.protocol.addresses import split_run
 from pidd_serve.protocol.codec import encode
 from pidd_serve.protocol.wire import Json, as_text
+from pidd_serve.run.copies import Cause
 from pidd_serve.run.layout import Layout
-from pidd_serve.run.record import read_store, record_of
+from pidd_serve.run.record import read_judged, record_of
 from pidd_serve.run.root import Root
-from pidd_serve.run.summary import RUN_STATES, size_bytes, summary
+from pidd_serve.run.summary import RUN_STATES, held_count, size_bytes, summary
+from pidd_serve.store.reads import Reads
 from pidd_serve.util import clock
 from pidd_serve.util.terminal import one_line
 
@@ -149,10 +152,13 @@ def _states(given: list[str] | None) -> Collection[str]:
 
 def _read(dir: str) -> Json:
     layout = Layout(dir)
-    record = read_store(
-        layout, lambda reads: {**record_of(layout, reads), **summary(reads), "heldCount": reads.held_count()}
-    )
-    if record is None:
+
+    def look(reads: Reads, cause: Cause | None) -> Json:
+        record = {**record_of(layout, reads, cause), **summary(reads, restored=bool(cause))}
+        record["heldCount"] = held_count(reads, restored=bool(cause))
+        return {**record, "restored": cause} if cause else record
+
+    if (record := read_judged(layout, look)) is None:
         raise missing_run(dir)
     return record
 
@@ -166,6 +172,8 @@ def _row(record: Json) -> tuple[str, ...]:
         process = f"pid {holder['pid']} " + (f"alive {holder['address'] or ''}".strip() if holder["alive"] else "dead")
     detail = _detail(record)
     detail = detail if len(detail) <= _MAX_DETAIL_CHARS else detail[:_MAX_DETAIL_CHARS] + "..."
+    if "restored" in record:
+        detail = f"a copy: opens as restored  {detail}"
     if owner := record.get("misplaced"):
         detail = f"misplaced: belongs to host {owner['index']}, {owner['url']}  {detail}"
     return (
@@ -176,7 +184,7 @@ def _row(record: Json) -> tuple[str, ...]:
         record["state"],
         _count(record.get("asks")),
         _count(record.get("heldCount", record.get("held"))),
-        _size(record["bytes"] or 0),
+        size_text(record["bytes"] or 0),
         "-" if wake_at is None else f"{clock.format_ms(wake_at)} ({_from_now(wake_at)})",
         detail,
     )
@@ -197,11 +205,6 @@ def _detail(record: Json) -> str:
 
 def _count(items: list[Json] | int | None) -> str:
     return "-" if items is None else str(items if isinstance(items, int) else len(items))
-
-
-def _size(count: int) -> str:
-    power = min(max(count.bit_length() - 1, 0) // 10, 4)
-    return f"{count / KIB**power:.0f} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 
 
 def _from_now(at_ms: int) -> str:

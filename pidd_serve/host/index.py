@@ -16,8 +16,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Final, Literal, NamedTuple, TypeAlias, cast
 
+from pidd_serve.host import seal
 from pidd_serve.host.group_sync import GroupSync
 from pidd_serve.host.survey import Survey
+from pidd_serve.run.root import Root
 from pidd_serve.run.summary import RunState
 from pidd_serve.store.schema import log_of
 from pidd_serve.util import logs, system
@@ -29,9 +31,10 @@ _FORMAT: Final = 3  # An index of another format is rebuilt.
 _TABLES: Final = f"""
 CREATE TABLE host (
     names_read INTEGER NOT NULL,  -- how many bytes of the log of names the rows reflect
-    running INTEGER NOT NULL      -- 0 once a host has closed the index
+    running INTEGER NOT NULL,     -- 0 once a host has closed the index
+    seal TEXT NOT NULL            -- see seal.py
 );
-INSERT INTO host VALUES (0, 0);
+INSERT INTO host VALUES (0, 0, '[]');
 CREATE TABLE runs (
     name TEXT PRIMARY KEY,
     standing TEXT NOT NULL,
@@ -75,7 +78,7 @@ class Index:
     """Used from the event loop alone. Its methods raise `sqlite3.Error` or `OSError`."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self._root = path, Root(path.parent)
         self._files = [Path(f"{path}{suffix}") for suffix in ("", "-wal", "-shm")]
         if problem := self._open_existing():
             logs.warning("rebuilding the index", cause=problem)
@@ -83,8 +86,9 @@ class Index:
             self._create()
 
     def close(self) -> None:
-        with contextlib.suppress(sqlite3.Error):
+        with contextlib.suppress(sqlite3.Error, OSError):
             self._db.execute("UPDATE host SET running = 0")
+            self._seal(self._db)
         self._db.close()
         self._syncs.close()
 
@@ -226,6 +230,8 @@ class Index:
                 problem = "it is damaged"
             elif db.execute("SELECT running FROM host").fetchone() != (0,) and not had_log:
                 problem = "its log is missing"
+            elif not seal.is_whole(self._root, db.execute("SELECT seal FROM host").fetchone()[0]):
+                problem = "it or the runs were copied, or put back"
             else:
                 self._begin(db)
         except sqlite3.DatabaseError as error:
@@ -251,11 +257,16 @@ class Index:
         db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;"
             "PRAGMA secure_delete = ON;"  # Or a text that has been redacted could stay in its free pages.
-            "UPDATE host SET running = 1; PRAGMA wal_checkpoint"
         )
+        self._seal(db)
+        db.executescript("UPDATE host SET running = 1; PRAGMA wal_checkpoint")
         system.sync_path(self._path.parent)
         self._db, self._opened_as = db, self._identity()
         self._syncs = GroupSync(os.open(log_of(self._path), os.O_RDONLY))
+
+    def _seal(self, db: sqlite3.Connection) -> None:
+        with seal.renewed(self._root) as births:
+            db.execute("UPDATE host SET seal = ?", (births,))
 
     def _identity(self) -> list[int]:
         try:

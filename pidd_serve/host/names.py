@@ -24,6 +24,10 @@ def parse_names(whole: bytes) -> dict[str, bool]:
     return {name: deleted for name, deleted in _last_lines(whole).items() if deleted is not None}
 
 
+def encode_names(deleted: Mapping[str, bool | None]) -> bytes:
+    return "".join(f"{_SIGNS[gone]}{name}\n" for name, gone in deleted.items()).encode()
+
+
 def _last_lines(whole: bytes) -> dict[str, bool | None]:
     lines = whole.decode(errors="replace").split()
     return {line[1:]: _DELETED[line[0]] for line in lines if line[0] in _DELETED and is_name(line[1:])}
@@ -47,7 +51,7 @@ class NameLog:
         return _last_lines(whole)
 
     async def add(self, deleted: Mapping[str, bool | None]) -> None:
-        data = "".join(f"{_SIGNS[gone]}{name}\n" for name, gone in deleted.items()).encode()
+        data = encode_names(deleted)
         written = 0
         try:
             while written < len(data):

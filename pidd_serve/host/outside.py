@@ -20,6 +20,7 @@ def run_directories(given: str) -> list[str]:
     """A run's directory stands for itself, and a host's for all its runs, also those whose directories have gone."""
     if not (given and (root := Root(given)).exists()):
         return [given]
+    Layout(given).check_in_place()
     moved_in = {each.name for each in root.runs.iterdir() if is_name(each.name) and Layout(each).store.exists()}
     return [os.path.join(given, "runs", name) for name in sorted(_known_names(root) | moved_in)]
 
@@ -45,6 +46,10 @@ def _open_failures(root: Root) -> Iterator[tuple[Path, str]]:
         yield from ((root.runs / name, problem) for name, problem in index.execute(query).fetchall())
 
 
+def logged_names(root: Root) -> dict[str, bool]:
+    """For each name that the host has known, whether it is deleted."""
+    return parse_names(root.names.read_bytes().rpartition(b"\n")[0] if root.names.exists() else b"")
+
+
 def _known_names(root: Root) -> set[str]:
-    lines = root.names.read_bytes().rpartition(b"\n")[0] if root.names.exists() else b""
-    return {name for name, deleted in parse_names(lines).items() if not deleted}
+    return {name for name, deleted in logged_names(root).items() if not deleted}

@@ -11,9 +11,10 @@ from pidd_serve.errors import PiddError
 from pidd_serve.protocol.codec import encode
 from pidd_serve.protocol.records import NamedTurn
 from pidd_serve.protocol.wire import Json, text_of
+from pidd_serve.run.copies import Cause
 from pidd_serve.run.layout import Layout
-from pidd_serve.run.record import read_store, wake_at
-from pidd_serve.run.summary import RunState, file_sizes, summary
+from pidd_serve.run.record import read_judged, stored_wake_at
+from pidd_serve.run.summary import RunState, file_sizes, held_count, summary
 from pidd_serve.store import calls
 from pidd_serve.store.reads import Reads
 
@@ -40,16 +41,16 @@ def survey(layout: Layout, *, attended: bool) -> Survey:
     stamp = store_stamp(layout.dir)
     sizes = [] if attended else list(itertools.islice(file_sizes(layout.dir), _FEW_FILES + 1))
 
-    def look(reads: Reads) -> Survey:
-        found = summary(reads)
+    def look(reads: Reads, restored: Cause | None) -> Survey:
+        found = summary(reads, restored=bool(restored))
         return Survey(
             stamp,
             found["state"],
             None,
             found["updatedAt"],
-            wake_at(reads.run(), reads.timers(), reads.leading_turn(), attended=attended),
+            stored_wake_at(reads, restored, attended=attended),
             found["queued"],
-            reads.held_count(),
+            held_count(reads, restored=bool(restored)),
             None if attended or len(sizes) > _FEW_FILES else sum(sizes),
             calls.any_open(reads),
             tuple((ask["id"], encode(ask)) for ask in found["asks"]),
@@ -57,7 +58,7 @@ def survey(layout: Layout, *, attended: bool) -> Survey:
         )
 
     try:
-        return read_store(layout, look) or Survey(stamp, problem=gone_message(layout))
+        return read_judged(layout, look) or Survey(stamp, problem=gone_message(layout))
     except PiddError as error:
         return Survey(stamp, problem=error.message)
 

@@ -62,6 +62,7 @@ class RunClaim:
             else:
                 await self._create(children, seed, id, from_dir, clock)
             layout.creating.unlink(missing_ok=True)
+            layout.moved.unlink(missing_ok=True)  # Of a move that was cut before the run had left.
             evidence = self._evidence = Evidence(layout)
             self.restored = outside.read(layout.store, evidence.cause)
             if self.restored:  # Opening the store wipes out some of the evidence, and we may die before we act on it.

@@ -10,12 +10,12 @@ from pidd_serve.errors import UsageError
 from pidd_serve.options import StrPath
 from pidd_serve.protocol.records import StoredHolder
 from pidd_serve.protocol.wire import REQUEST_ID, Json
-from pidd_serve.run.copies import Evidence
+from pidd_serve.run.copies import Cause, Evidence
 from pidd_serve.run.layout import Layout
 from pidd_serve.store import outside
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Request, RunRow
-from pidd_serve.util import system
+from pidd_serve.util import clock, system
 
 T = TypeVar("T")
 
@@ -39,32 +39,32 @@ class RunRecord(TypedDict):
 def read_run_status(dir: StrPath) -> RunRecord | None:
     """The run's record, or None if `dir` holds no run."""
     layout = Layout(dir)
-    return read_store(layout, lambda reads: record_of(layout, reads))
+    return read_judged(layout, lambda reads, restored: record_of(layout, reads, restored))
 
 
-def record_of(layout: Layout, reads: Reads) -> RunRecord:
+def record_of(layout: Layout, reads: Reads, restored: Cause | None) -> RunRecord:
     run, holder = reads.run(), None
     if run.holder:
-        holder = Holder(pid=run.holder["pid"], boot=run.holder["boot"], address=run.address, alive=_alive(run.holder))
+        alive = not restored and _alive(run.holder)  # A copy's holder is the original's.
+        holder = Holder(pid=run.holder["pid"], boot=run.holder["boot"], address=run.address, alive=alive)
     return RunRecord(
         run=run.name or layout.dir.name,
         status=run.status,
         generation=run.generation,
         holder=holder,
-        wakeAt=wake_at(run, reads.timers(), reads.leading_turn(), attended=bool(holder and holder["alive"])),
+        wakeAt=stored_wake_at(reads, restored, attended=bool(holder and holder["alive"])),
         detail=run.detail,
     )
 
 
 def held_elsewhere(layout: Layout) -> bool:
     """Whether this is a copy of a run whose instance still lives."""
-    evidence = Evidence(layout)
 
-    def look(reads: Reads) -> bool:
+    def look(reads: Reads, restored: Cause | None) -> bool:
         holder = reads.run().holder
-        return bool(holder and _alive(holder) and evidence.cause(reads))
+        return bool(restored and holder and _alive(holder))
 
-    return outside.read(layout.store, look)
+    return bool(read_judged(layout, look))
 
 
 def read_address(dir: StrPath) -> str | None:
@@ -92,6 +92,14 @@ def read_store(layout: Layout, query: Callable[[Reads], T]) -> T | None:
     return outside.read(layout.store, query) if layout.has_run() else None
 
 
+def read_judged(layout: Layout, query: Callable[[Reads, Cause | None], T]) -> T | None:
+    """As `read_store`, and the query is told why the run's next open is a restore, if it is one."""
+    if not layout.has_run():
+        return None
+    evidence = Evidence(layout)
+    return outside.read(layout.store, lambda reads: query(reads, evidence.cause(reads)))
+
+
 def no_run(dir: StrPath) -> UsageError:
     return UsageError(f"There is no run in {dir}. Check the path; `pidd-serve run DIR` makes one.")
 
@@ -104,6 +112,14 @@ def wake_at(run: RunRow, timers: Mapping[str, int], turn: Request | None, *, att
     if turn and not attended and (turn.state != "waiting" or turn.notes.get("working")):
         deadlines.append(run.changed_at)
     return min((deadline for deadline in deadlines if deadline is not None), default=None)
+
+
+def stored_wake_at(reads: Reads, restored: Cause | None, *, attended: bool) -> int | None:
+    """A copy with anything ahead of it is due at once. Opened only at a deadline, it would drop that one too."""
+    run, timers, turn = reads.run(), reads.timers(), reads.leading_turn()
+    if restored and not attended and (turn or timers):
+        return min(run.changed_at, clock.now_ms())
+    return wake_at(run, timers, turn, attended=attended)
 
 
 def this_holder() -> StoredHolder:

@@ -41,6 +41,7 @@ class Root:
         self.trash = self.dir / "trash"  # Runs that are being deleted.
         self.names = self.dir / "names.log"
         self.index = self.dir / "index.sqlite"
+        self.index_seal = self.dir / "index.seal"  # What tells the index from a copy, and from an older one.
         self.token = self.dir / "token"
         self.address = self.dir / "address"  # Where the host last listened.
         self.lock = self.dir / "host.lock"
@@ -83,7 +84,7 @@ class Root:
             raise UsageError(f"Cannot read {self.address}: {error.strerror}. Run this as the host's user.") from None
 
     def index_files(self) -> list[Path]:
-        return [Path(f"{self.index}{suffix}") for suffix in ("", "-wal", "-shm")]
+        return [*(Path(f"{self.index}{suffix}") for suffix in ("", "-wal", "-shm")), self.index_seal]
 
     def contents(self) -> list[Path]:
         """All that the host keeps here."""
@@ -97,9 +98,13 @@ class Root:
         """Make the directory if need be, and keep other hosts out of it until the file that is returned is closed."""
         if Layout(self.dir).store.exists():
             raise UsageError(f"{self.dir} is a run's directory. A host needs one of its own, and keeps runs in runs/.")
+        Layout(self.dir).check_in_place()
+        return self.take_lock(self.runs, self.trash)
+
+    def take_lock(self, *needed: Path) -> BinaryIO:
+        """The claim without its checks. `needed` are directories to make."""
         try:
-            make_directories(self.dir, 0o700)
-            for each in (self.runs, self.trash):
+            for each in (self.dir, *needed):
                 make_directories(each, 0o700)
             lock = open(self.lock, "ab")  # noqa: SIM115
         except OSError as error:

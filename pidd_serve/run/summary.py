@@ -11,6 +11,7 @@ from typing import Final, Literal, TypeAlias, TypedDict, get_args
 from pidd_serve.limits import MAX_HELD_SHOWN
 from pidd_serve.options import StrPath
 from pidd_serve.protocol.records import NamedTurn, ShownAsk
+from pidd_serve.protocol.states import OPEN_STATES
 from pidd_serve.store.reads import Reads
 
 # A run's state is the first of these that applies. Only whoever fails to open a run can call it broken.
@@ -26,16 +27,28 @@ class Summary(TypedDict):
     held: list[NamedTurn]  # The newest ones.
 
 
-def summary(reads: Reads) -> Summary:
-    asks = [ask.shown for ask in reads.open_asks()]
+def summary(reads: Reads, *, restored: bool = False) -> Summary:
+    """A copy that has yet to be opened is shown as that open will leave it."""
+    asks = [] if restored else [ask.shown for ask in reads.open_asks()]
     held = [turn.named_turn() for turn in reads.held_turns(MAX_HELD_SHOWN)]
+    if restored:
+        held = [*held, *_to_be_held(reads)][-MAX_HELD_SHOWN:]
     return Summary(
         state="held" if held else "asking" if asks else _unattended_state(reads),
         updatedAt=max(reads.run().changed_at, reads.newest_entry_time()),
-        queued=reads.queued_count(),
+        queued=0 if restored else reads.queued_count(),
         asks=asks,
         held=held,
     )
+
+
+def held_count(reads: Reads, *, restored: bool) -> int:
+    return reads.held_count() + (len(_to_be_held(reads)) if restored else 0)
+
+
+def _to_be_held(reads: Reads) -> list[NamedTurn]:
+    turns = (request for request in reads.open_requests() if request.state in OPEN_STATES)
+    return [{"requestId": turn.request_id, "state": "held", "reason": "restored"} for turn in turns]
 
 
 def _unattended_state(reads: Reads) -> RunState:
