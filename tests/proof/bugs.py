@@ -105,6 +105,12 @@ BUGS = {
         f"{WEBHOOKS}[kill-after]",
         "webhooks of run",
     ),
+    "overlook-a-store-that-is-put-back-in-place": Bug(
+        "run.holder is None) < self.seen.progress",
+        "run.holder is None) < Progress()",
+        "tests/copies/test_detection.py::test_a_backup_that_is_put_back_pays_nothing_again",
+        "'held', 'restored'",
+    ),
     "skip-the-digest-check": Bug(
         "if stored.digest in (None, self._digest):",
         "if True:",

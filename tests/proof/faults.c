@@ -126,6 +126,11 @@ int rename(const char *from, const char *to) {
     return counts(to) && change("rename", to, 1) ? -1 : REAL(rename)(from, to);
 }
 
+int rmdir(const char *path) {
+    if (counts(path) && !access(path, F_OK)) change("rmdir", path, 1);
+    return REAL(rmdir)(path);
+}
+
 int unlink(const char *path) {
     if (counts(path) && !access(path, F_OK)) change("unlink", path, 1);
     return REAL(unlink)(path);
