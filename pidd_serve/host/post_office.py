@@ -16,8 +16,7 @@ from pidd_serve.limits import CALL_CHECK_S, MAX_POSTS_AT_ONCE
 from pidd_serve.options import Options
 from pidd_serve.protocol.parcels import INPUTS, WEBHOOKS, Parcel, Receipt
 from pidd_serve.protocol.wire import Json
-from pidd_serve.run.copies import Evidence
-from pidd_serve.run.record import read_store
+from pidd_serve.run.record import read_judged, read_store
 from pidd_serve.store import calls
 from pidd_serve.store.reads import Reads
 from pidd_serve.util.tasks import Tasks
@@ -55,10 +54,9 @@ class PostOffice:
         layout = self._catalog.root.run(name)
 
         def look() -> letters.Standing | None:
-            evidence = Evidence(layout)
-            return read_store(
+            return read_judged(
                 layout,
-                lambda reads: None if evidence.cause(reads) else letters.standing(reads, name, caller, id, max_bytes),
+                lambda reads, restored: None if restored else letters.standing(reads, name, caller, id, max_bytes),
             )
 
         try:

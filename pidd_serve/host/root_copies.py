@@ -112,7 +112,7 @@ def move_root(source: Root, dest: StrPath, on_copied: Callable[[int], object]) -
 
 
 def _move_runs(source: Root, target: Root, on_copied: Callable[[int], object]) -> list[PiddError]:
-    problems = []
+    problems: list[PiddError] = []
     for name in filter(is_name, sorted(os.listdir(source.runs)) if source.runs.exists() else ()):
         layout = source.run(name)
         try:

@@ -1,5 +1,6 @@
 """A fault at each point of `backup`, `restore` and `move`. Nothing is lost, one copy acts, and a repeat finishes."""
 
+import asyncio
 import contextlib
 import itertools
 import os
@@ -7,10 +8,10 @@ import shutil
 
 import pytest
 
-from pidd_serve import PiddError
+from pidd_serve import PiddError, open_run
 from pidd_serve.host.outside import logged_names
 from pidd_serve.run.layout import Layout
-from pidd_serve.run.record import read_judged
+from pidd_serve.run.record import read_judged, read_store
 from pidd_serve.run.root import Root
 from tests.copies.shop import command, fate, make_run
 from tests.proof.test_sweep import Fault
@@ -51,6 +52,11 @@ def opens(dir):
         return False
 
 
+async def append_note(dir):
+    async with open_run(dir) as run:
+        await run.append("app.note", {})
+
+
 # The command, its source and its destination, and where the run is in each.
 CASES = {
     "backup": ("backup", "run", "copy", ""),
@@ -69,6 +75,8 @@ def test_a_command_that_is_cut_at_any_point_is_finished_by_repeating_it(case, mo
     name, *paths, inner = CASES[case]
     for at in itertools.count(1):
         fault = Fault(shim, mode, at, state, tmp_path / str(at))
+        for log in state.glob("*/names.log"):  # A trial leaves logs behind.
+            shutil.copy(log, fault.root / log.relative_to(state))
         source, dest = (fault.root / path for path in paths)
         before = contents(source)
         result = cli(name, source, dest, env=fault.env)
@@ -77,13 +85,17 @@ def test_a_command_that_is_cut_at_any_point_is_finished_by_repeating_it(case, mo
             fault.check_exit(result.returncode, result.stderr)
         assert len(originals(fault.root)) <= len(originals(state)), "a second copy can act"
         if opens(dest / inner):
-            assert fate(shutil.copytree(dest / inner, fault.root / "probe")) == "held", "it opens, and is not whole"
+            assert fate(shutil.copytree(dest / inner, tmp_path / f"probe-{at}")) == "held"
+        # Until it has left, the run may go on where it was. The repeat must then not use what it copied before.
+        if went_on := name == "move" and opens(source / inner) and at % 2:
+            asyncio.run(append_note(source / inner))
         if result.returncode:
             assert command(name, source, dest) == 0
 
         assert list(fault.root.rglob(".arriv*")) == []
         if name == "move":
             assert (fate(dest / inner), opens(source / inner)) == ("acts", False)
+            assert len(read_store(Layout(dest / inner), lambda reads: reads.entries(kind="app.note"))) == went_on
         else:
             assert (fate(dest / inner), contents(source)) == ("held", before)
         if inner:
