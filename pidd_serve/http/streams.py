@@ -15,7 +15,6 @@ from pidd_serve.access.view import View
 from pidd_serve.door.feed import Frame, Reader
 from pidd_serve.door.views import Journal, Snapshot
 from pidd_serve.errors import BadRequestError, FencedError, ReleasedError
-from pidd_serve.http import search
 from pidd_serve.http.call import Call, whole_number
 from pidd_serve.http.door_call import DoorCall
 from pidd_serve.http.paging import end_of_oldest, start_of_newest
@@ -42,6 +41,8 @@ async def entries(call: DoorCall) -> None:
     if before is not None:
         upto = min(upto, before - 1)
     if (text := call.query("q")) is not None:
+        from pidd_serve.http import search
+
         return await search.serve(call, text, after, upto, limit)
     if after is None:
         after = await start_of_newest(call.instance, call.view, upto, limit)

@@ -1,5 +1,6 @@
 """`/files/PATH`, alone and under a host."""
 
+import errno
 import os
 import shutil
 import threading
@@ -163,6 +164,37 @@ def test_an_upload_is_synced_before_its_name_and_its_name_before_the_reply(lone,
 def test_an_upload_leaves_the_journal_room_on_the_disk(lone, monkeypatch):
     monkeypatch.setattr(incoming, "DISK_RESERVE_BYTES", shutil.disk_usage(lone.dir).total)
     assert refusal(lone.door.http.put("/files/f", content="x")) == (507, "DISK_FULL")
+
+
+def test_work_may_be_on_another_file_system(lone, monkeypatch):
+    def within_work_only(give_name):
+        def checked(source, target, **directories):
+            if "src_dir_fd" not in directories:
+                raise OSError(errno.EXDEV, "Invalid cross-device link")
+            give_name(source, target, **directories)
+
+        return checked
+
+    for name in ("rename", "link"):
+        monkeypatch.setattr(os, name, within_work_only(getattr(os, name)))
+    assert lone.door.http.put("/files/uploads/a", content="a").is_success
+    assert lone.scoped("chat").http.put("/files/uploads/b", content="b").is_success
+    assert {path.name: path.read_text() for path in (lone.work / "uploads").iterdir()} == {"a": "a", "b": "b"}
+
+
+@pytest.mark.slow
+def test_a_kill_in_an_upload_leaves_the_old_file_and_nothing_of_the_new(runs):
+    door = runs.start()
+    door.http.put("/files/f", content="old")
+
+    def killing():
+        yield bytes(30_000_000)  # More than the sockets hold, so some of it has been written.
+        door.kill()
+
+    with pytest.raises(httpx.TransportError):
+        door.http.put("/files/f", content=killing())
+    assert runs.start().http.get("/files/f").text == "old"
+    assert (os.listdir(runs.dir / "work"), os.listdir(runs.dir / "incoming")) == (["f"], [])
 
 
 async def test_the_client_has_each_route(place, tmp_path):

@@ -2,9 +2,10 @@
 
 import pytest
 
+from pidd_serve import Turn
 from pidd_serve.limits import MAX_IMAGE_BYTES
 from tests.files.support import attaching
-from tests.model.given import PNG, PROTOCOLS, image
+from tests.model.given import PNG, PROTOCOLS, call, image
 
 
 @pytest.mark.parametrize("model", PROTOCOLS)
@@ -27,3 +28,14 @@ def test_the_model_sees_an_image_and_is_told_every_path(serve, provider, runs, m
     door.http.delete("/files/dot.dat")
     door.say("and without it?")
     assert sent()[0] == []
+
+
+def test_a_function_attaches_a_file_to_the_models_answer(serve, runs):
+    async def report(t: Turn) -> str:
+        (t.run.work / "report.txt").write_text("made")
+        await t.attach("file", "report.txt")
+        return "attached"
+
+    door = serve(tools=[report])
+    assert door.turn("r", call("report"))["answer"]["files"] == ["report.txt"]
+    assert door.say("and then") == "got: and then"

@@ -6,6 +6,7 @@ from typing import Final
 
 from pidd_serve.cli.terminal_ui import status_text
 from pidd_serve.cli.terminal_ui.screen import Screen
+from pidd_serve.protocol.attachments import files_of
 from pidd_serve.protocol.tool_calls import ToolCall, ToolCalls
 from pidd_serve.protocol.turn_filter import result_text
 from pidd_serve.protocol.wire import Json, as_text, text_of
@@ -61,6 +62,8 @@ class TurnPrinter:
             screen.fresh_line()
         self._newest = entry["id"]
         screen.finish_as(text or as_text(message.get("data", "")))
+        for path in files_of(message["content"]):
+            screen.line(f"[attached work/{one_line(path)}]")
         if message.get("stopReason") in ("aborted", "error", "length") and text:
             screen.line("[cut short]")
         self._show_calls(self._calls.from_message(message))
