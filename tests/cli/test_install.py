@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from tests.support import Instance
+from tests.support import Client, Instance
 from tests.support.instances import clean_env
 from tests.support.tools import ROOT, need
 
@@ -35,3 +35,11 @@ def test_an_install_outside_the_checkout_answers_a_turn(runs, tmp_path, source):
     assert door.ready().turn("r1", "hi")["answer"]["text"] == "echo: hi"
     assert "<title>" in door.http.get("/").text
     assert door.stop() == 0
+
+    command[1:3] = "host", tmp_path / "root"
+    host = Instance(command, tmp_path / "host.log", None, cwd=tmp_path, env=clean_env())
+    runs.instances.append(host)
+    ada = Client(f"{host.ready().address}/runs/ada", (tmp_path / "root/token").read_text().strip())
+    assert ada.turn("r1", "hi")["answer"]["text"] == "echo: hi"
+    assert "<script" in host.http.get("/").text and "<script" in ada.http.get("/").text
+    assert host.stop() == 0
