@@ -28,12 +28,12 @@ from tests.support.tools import CACHE, missing, need
 
 OTHER = "other-" + "fedcba9876543210" * 2
 FILES = "/files/{path}"  # What a scope may do there depends on the file. Its own tests go through them.
-READING = {"/status", "/request", "/entries", "/events", "/openapi.json", "/metrics"}
+READING = {"/status", "/request", "/entries", "/events", "/openapi.json", "/metrics", "/schedules"}
 OPEN_TO = {
     "chat": {"/submit", "/ag-ui", "/abort", "/answer", "/status", "/request", "/entries", "/events"},
     "read": READING,
     "approve": READING | {"/answer", "/resume", "/abort"},
-    "signal": set(),
+    "signal": {"/signal"},
     "monitor": {"/metrics"},
     "root admin Chat": set(),
     "": set(),

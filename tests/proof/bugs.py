@@ -63,6 +63,12 @@ BUGS = {
         f"{SWEEP}[approval-sync-fails]",
         "lost: |never-erased|went on writing",
     ),
+    "move-a-schedules-timer-after-its-tick": Bug(
+        "tx.set_timer(SCHEDULE_TIMER + id, following, schedule)",
+        r"tx.after.insert(0, lambda: self._context.store.post(lambda tx: \g<0>))",
+        f"{SWEEP}[ticks-kill-after]",
+        "a tick came twice",
+    ),
     "take-a-duplicate-as-new": Bug(
         'return self.status != "REJECTED_BUSY"',
         'return self.status != "REJECTED_BUSY" and self.state != "done"',

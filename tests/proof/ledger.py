@@ -53,6 +53,10 @@ class Ledger:
         aborts = sum(reply.get("result") == "aborted" for reply in self.replies)
         aborted = sum(turn["state"] == "aborted" for turn in journal.turns().values())
         assert aborts <= aborted, "lost: an abort was acknowledged"
+        ticks = Counter(id.rpartition("-")[0] for id in journal.turns() if id.startswith("tick-"))
+        skips = journal.data("door.schedule", None)
+        ticks.update(f"tick-{each['id']}-{each['dueAt']}" for each in skips if each["phase"] == "skipped")
+        assert set(ticks.values()) <= {1}, f"repeated: a tick came twice: {ticks}"
         started = journal.effects("started")
         for effect, times in Counter(self.notes["effects"]).items():
             assert times == 1, f"repeated: the effect {effect} began {times} times"
@@ -73,6 +77,10 @@ def verify_ended(journal):
 def _bears_out(journal, reply):
     if "asks" in reply:
         return all(journal.has("door.ask", ask["requestId"], id=ask["id"]) for ask in reply["asks"])
+    if "name" in reply:
+        return journal.has("door.signal", None, id=reply["id"], name=reply["name"])
+    if "nextAt" in reply or reply.get("result") in ("deleted", "absent"):
+        return journal.has("door.schedule", None, id=reply["id"], phase="set" if "nextAt" in reply else "deleted")
     if "id" in reply:
         return journal.has("door.ask", None, id=reply["id"], answer=reply["answer"])
     id, status = reply.get("requestId"), reply.get("status")

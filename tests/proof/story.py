@@ -3,9 +3,12 @@
 A chapter holds whatever befalls its instance, and may be played again from any point of itself.
 """
 
+import contextlib
+import sqlite3
 from collections.abc import Callable
 from typing import NamedTuple
 
+from pidd_serve.run.layout import Layout
 from tests.proof.keeper import Keeper
 from tests.proof.ledger import verify_ended
 from tests.support import is_alive, until
@@ -21,6 +24,8 @@ SEED = """
 TURNS_APP = (
     SEED
     + """
+    from pidd_serve import retrying
+
     async def act(t, name):
         async def effect():
             note("effects", f"{t.request_id} {name}")
@@ -74,6 +79,25 @@ TURNS_APP = (
     async def timer(t):
         await t.run.set_wake(time.time() * 1000 + 20)
         return "set"
+
+    async def collect(t):
+        got = [await t.receive(name, "paid") for name in ("early", "awaited")]
+        try:
+            await t.ask("hurry", "Quick?", timeout=0)
+        except TimeoutError:
+            return got
+
+    async def daily(t):
+        async def fetch():
+            if not await t.run.recall(t.request_id):
+                await t.run.remember(t.request_id, True)
+                raise OSError("try later")
+
+        await t.step("fetch", retrying(fetch, attempts=2, delay=0))
+        await t.run.submit("remind", "reminder", at=time.time() * 1000 + 30, data=t.data)
+
+    async def remind(t):
+        return t.data
 
     async def slow(t):
         t.stream("Half ")
@@ -203,6 +227,31 @@ def recovery(keeper):
     assert keeper.submit("stuck", "stuck", wait=True)["turn"]["reason"] == "effect_interrupted"
 
 
+def signals(keeper):
+    for _ in range(2):
+        keeper.post("/signal", id="s1", name="paid", data=1)
+    keeper.submit("collect", "collect")
+    keeper.until(lambda: keeper.state("collect") in ("waiting", "done"), "it waits for the second")
+    keeper.post("/signal", id="s2", name="paid", data=2)
+    assert keeper.submit("collect", "collect", wait=True)["answer"]["data"] == [1, 2]
+    assert [each["id"] for each in keeper.runs.data("door.receive")] == ["s1", "s2"]
+    keeper.call("PUT", "/schedules/daily", json={"content": "daily", "data": [3], "every": 3600})
+
+
+def downtime(keeper):
+    """To a schedule, this is a day without an instance."""
+    keeper.drain()
+    with contextlib.closing(sqlite3.connect(Layout(keeper.runs.dir).store)) as db, db:
+        db.execute("UPDATE timers SET due = due - 86400000 WHERE key = 'schedule:daily'")
+
+
+def ticks(keeper):
+    """The wait reads the store, since a request for a record that does not exist yet is refused."""
+    keeper.until(lambda: keeper.runs.data("door.input", "reminder"), "the tick has sent its reminder")
+    assert keeper.submit("reminder", "remind", data=[3], wait=True)["answer"]["data"] == [3]
+    keeper.call("DELETE", "/schedules/daily")
+
+
 def plain(keeper):
     """A fault in the middle of a dispatch makes its request UNKNOWN, for good."""
     keeper.submit("p-raise", "raise", expect=[500, 504])
@@ -232,6 +281,8 @@ CHAPTERS = {
     "interruptions": Chapter(interruptions),
     "continuation": Chapter(continuation, Keeper.kill),
     "recovery": Chapter(recovery),
+    "signals": Chapter(signals, downtime),
+    "ticks": Chapter(ticks),
     "plain": Chapter(plain, app=PLAIN_APP, more_args=("--submit-timeout", "0.2")),
 }
 
@@ -247,7 +298,7 @@ def finish(keeper):
         for ask in status["asks"]:
             keeper.post("/answer", id=ask["id"], answer="yes")
         # The plain hook's last turn never ends by itself. The stop cuts it.
-        return status["busy"]["kind"] == "idle" or status["harness"] == "plain"
+        return (status["busy"]["kind"] == "idle" and "later" not in status) or status["harness"] == "plain"
 
     until(at_rest, "no turn is stranded")
     keeper.drain()
@@ -257,7 +308,9 @@ def finish(keeper):
         # The effect of `stuck` ends only if no fault has cut it.
         uncut = id == "stuck" and "stuck hang" in journal.effects("done")
         assert turn["state"] == ("done" if uncut else UNDONE.get(id, "done")), turn
-        assert turn.get("failureRetries", 0) <= (id == "flaky"), f"an interruption was charged as a failure: {turn}"
+        assert turn.get("failureRetries", 0) <= (id == "flaky" or id.startswith("tick-")), (
+            f"an interruption was charged as a failure: {turn}"
+        )
     assert not any(is_alive(int(pid)) for pid in runs.notes("children")), "a child outlived its instance"
     assert [entry["data"] for entry in journal.entries if entry["kind"] == "seeded"] == [{"n": 1}, {"n": 2}]
     assert (runs.dir / "work/notes/brief.txt").read_text() == "the brief"

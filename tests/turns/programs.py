@@ -1,13 +1,13 @@
-"""Random turn programs. Their steps, asks, sleeps and time-outs end only when the test says so."""
+"""Random turn programs. Their steps, asks, receives, sleeps and time-outs end only when the test says so."""
 
 import asyncio
 import contextlib
 import itertools
 import random
 
-from pidd_serve import StepFailed
+from pidd_serve import StepFailed, retrying
 
-LEAVES = ["step", "step", "failing", "effect", "effect", "effect", "ask", "sleep"]
+LEAVES = ["step", "step", "failing", "effect", "effect", "effect", "ask", "sleep", "receive", "expiring", "retrying"]
 SHAPES = [
     "sequence",
     "gather",
@@ -31,7 +31,11 @@ def grow(chance, depth, leaves, in_step=False):
     if kind not in shapes:
         return kind, []
     width = 1 if kind == "loop" else 2 if chance.random() < 0.8 else 3
-    return kind, [grow(chance, depth - 1, leaves, in_step or kind == "nested") for _ in range(width)]
+    parts = [grow(chance, depth - 1, leaves, in_step or kind == "nested") for _ in range(width)]
+    # These pass no cancellation on to their branches, and a time-out that cancels no verb is a use of the clock.
+    if kind == "timeout" and parts[0][0] in ("race", "as_completed"):
+        parts[0] = "gather", parts[0][1]
+    return kind, parts
 
 
 def tree(seed, *, changing):
@@ -49,6 +53,8 @@ class World:
         self.repeated = []
         self.ended = []  # What the test has let end, in order.
         self.deadlines = {}
+        self.tried = set()
+        self.signals = 0
         self.open = {}  # What the present pass waits for: by name, its kind and how to end it.
 
     def rank(self, name):
@@ -77,6 +83,12 @@ class World:
         if fails:
             raise ValueError(name)
         return name
+
+    async def flaky(self, name) -> tuple[str, int]:
+        if name not in self.tried:
+            self.tried.add(name)
+            raise OSError(name)
+        return await self.work(name, False), 1
 
 
 class Program:
@@ -135,11 +147,23 @@ class Program:
         if kind == "ask":
             with world.waiting(name, "ask"):
                 return await t.ask(name, name)
-        if kind == "sleep":
+        if kind == "receive":  # All of a turn's wait for one name, so they compete.
+            with world.waiting(name, "receive"):
+                return self.log.append(f"{name}:{await t.receive(name, t.request_id)}")
+        if kind == "retrying":
+            return self.log.append(repr(await t.step(name, retrying(world.flaky, delay=0), name)))
+        if kind in ("sleep", "expiring"):
             seconds = 100 * int(1e6 * world.rank(f"length of {name}") + 1)
-            world.deadlines.setdefault(name, world.now + seconds)
-            with world.waiting(name, "sleep"):
-                return await t.sleep(name, seconds)
+            if not t.stop_requested.is_set():  # Or this is a `finally` in a pass that is ending, and starts nothing.
+                world.deadlines.setdefault(name, world.now + seconds)
+            with world.waiting(name, "sleep"), contextlib.suppress(TimeoutError):
+                if kind == "sleep":
+                    await t.sleep(name, seconds)
+                elif "/" in name or seconds % 200:  # An ask inside a step that is cut starts its time anew.
+                    await t.receive(name, "never sent", timeout=seconds)
+                else:
+                    await t.ask(name, name, timeout=seconds)
+            return
         if kind not in ("step", "failing"):
             done = await self.effect(kind, name)
         # Effects end whenever they do. What the code then does with shared state waits for the test's word.

@@ -91,9 +91,14 @@ class Conductor:
         sleeps = sorted((world.deadlines[name], name) for name, (kind, _) in world.open.items() if kind == "sleep")
         choices = world.open.keys() - {name for _, name in sleeps[1:]}
         choices -= {name for name, (kind, _) in world.open.items() if kind == "ask" and name not in asks}  # Held back.
+        waiting = {verb.name for verb in instance._driver._pass.scheduler.pending.waiting}
+        choices -= {name for name, (kind, _) in world.open.items() if kind == "receive" and name not in waiting}
         # A time-out is not durable, so one that has fired fires again in each replay.
         again = [name for name in world.ended if name in choices and name.endswith("~")]
         name = again[0] if again else min(choices, key=world.rank)
+        if world.open[name][0] == "receive":  # It goes to whichever has waited longest.
+            world.signals += 1
+            return await self.run.signal(instance.current_turn().request_id, world.signals)
         world.ended += [] if again else [name]
         kind, end = world.open.pop(name)
         if kind == "ask":
