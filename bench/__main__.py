@@ -18,6 +18,7 @@ DEFAULT = ("side_by_side", "history", "lifecycle", "steps", "wide")
 # The next need ten minutes, root and systemd, the model extra, a browser, and Landlock.
 # The last two compare ways to write a reply, and kinds of token.
 ON_REQUEST = (
+    "calls",
     "files",
     "host",
     "host_scale",

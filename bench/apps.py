@@ -51,5 +51,13 @@ async def obey(t):
     return str(seconds)
 
 
+async def fan_out(t):
+    """The input "calls N" calls N runs. Each answers with its name."""
+    if not t.text.startswith("calls"):
+        return t.run.id
+    return await asyncio.gather(*(t.call(f"n{n}", f"callee-{n}", "hello") for n in range(int(t.text.split()[1]))))
+
+
+calls = App(Turns(fan_out, replay=True))
 plain = App(AcceptsAtOnce())
 verbs = App(Turns(obey, replay=True))

@@ -25,6 +25,15 @@ _REASONS: Final = {
     "stalled": "it went silent",
     "error": "it raised an error",
 }
+_CALLS: Final = {
+    "sent": "sent an input to {}",
+    "started": "called {}",
+    "held": "waits for {}, which is held",
+    "resumed": "waits for {}, which was resumed",
+    "done": "has the answer of {}",
+    "failed": "gets no answer from {}",
+    "closed": "no longer waits for {}",
+}
 _EFFECTS: Final = {"started": "started", "done": "finished", "raised": "raised", "interrupted": "was cut (interrupted)"}
 _RECEIVES: Final = {
     "taken": "took {}, a signal",
@@ -70,6 +79,12 @@ class JournalText:
         if kind == "door.receive":
             what = _RECEIVES[data["phase"]].format(data.get("id"))
             return [f"{data['requestId']}: {_quoted(data['name'])} {what} {_quoted(data['signal'])}"]
+        if kind == "door.call":
+            what = _CALLS[data["phase"]].format(f"{one_line(data['run'])} ({data['id']})")
+            return [f"{data['requestId']}: {_quoted(data['name'])} {what}", *_barred(_lines(data.get("message")))]
+        if kind == "door.outbox":
+            what = f"{data['type']} {data['id']} for {one_line(data['channel'])}"
+            return [f"the delivery of {what} was given up", *_barred(_lines(data["message"]))]
         if kind == "door.redacted":
             return [f"a text was redacted, from {data['values']} stored values"]
         if kind == "door.restored":

@@ -24,6 +24,7 @@ from pidd_serve.run.layout import Layout
 from pidd_serve.run.record import read_judged, record_of
 from pidd_serve.run.root import Root
 from pidd_serve.run.summary import RUN_STATES, held_count, size_bytes, summary
+from pidd_serve.store import calls
 from pidd_serve.store.reads import Reads
 from pidd_serve.util import clock
 from pidd_serve.util.terminal import one_line
@@ -156,6 +157,8 @@ def _read(dir: str) -> Json:
     def look(reads: Reads, cause: Cause | None) -> Json:
         record = {**record_of(layout, reads, cause), **summary(reads, restored=bool(cause))}
         record["heldCount"] = held_count(reads, restored=bool(cause))
+        if waits := (turn := reads.leading_turn()) and calls.shown(reads, turn):
+            record["calls"] = waits
         return {**record, "restored": cause} if cause else record
 
     if (record := read_judged(layout, look)) is None:
@@ -200,6 +203,9 @@ def _detail(record: Json) -> str:
         return f"{record['held'][-1]['requestId']}: {record['held'][-1].get('reason', 'held')}"
     if record.get("asks"):
         return f"{record['asks'][0]['id']}: {as_text(record['asks'][0]['question'])}"
+    if record.get("calls"):
+        call = record["calls"][0]
+        return f"waits for {call['run']}" + (f", which is held: {call['held']['reason']}" if "held" in call else "")
     return f"{record['error']}: {record['message']}" if "error" in record else ""
 
 

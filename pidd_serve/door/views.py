@@ -10,7 +10,7 @@ from pidd_serve.door.context import InstanceContext
 from pidd_serve.door.driver import Driver
 from pidd_serve.door.feed import Feed, Reader
 from pidd_serve.errors import BadRequestError
-from pidd_serve.limits import MAX_CALLS_SHOWN, MAX_HELD_SHOWN
+from pidd_serve.limits import MAX_HELD_SHOWN
 from pidd_serve.protocol.attachments import files_of
 from pidd_serve.protocol.records import Answer, Status
 from pidd_serve.protocol.wire import Json, text_of
@@ -80,8 +80,8 @@ def status(reads: Reads, context: InstanceContext, driver: Driver) -> Status:
     if turn and turn.notes.get("calls"):
         from pidd_serve.store import calls
 
-        if awaited := calls.awaited(reads, turn, MAX_CALLS_SHOWN):
-            shown["calls"] = [call.shown(turn) for call in awaited]
+        if awaited := calls.shown(reads, turn):
+            shown["calls"] = awaited
     return {**shown, "turn": turn.named_turn()} if turn else shown
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Final, NamedTuple
 
+from pidd_serve.limits import MAX_CALLS_SHOWN
 from pidd_serve.protocol.codec import decode, encode, quote
 from pidd_serve.protocol.records import ShownCall
 from pidd_serve.protocol.wire import Json
@@ -21,10 +22,6 @@ class Call(NamedTuple):
     run: str
     at: int
     held: Json | None = None  # The `reason` and the `message`, while that turn is held.
-
-    def shown(self, turn: Request) -> ShownCall:
-        shown: ShownCall = {"requestId": turn.request_id, "name": self.name, "run": self.run, "id": self.id}
-        return {**shown, "held": self.held} if self.held else shown
 
 
 def note_sent(tx: Tx, turn: Request, call: Call) -> None:
@@ -80,6 +77,14 @@ def awaited(reads: Reads, turn: Request, limit: int = -1) -> list[Call]:
         WHERE calls.request = ? AND cancelled IS NULL ORDER BY held = 'null', calls.rowid LIMIT ?
     """
     return [_call(*row) for row in reads.select(query, turn.seq, limit)] if turn.notes.get("calls") else []
+
+
+def shown(reads: Reads, turn: Request) -> list[ShownCall]:
+    def show(call: Call) -> ShownCall:
+        named: ShownCall = {"requestId": turn.request_id, "name": call.name, "run": call.run, "id": call.id}
+        return {**named, "held": call.held} if call.held else named
+
+    return [*map(show, awaited(reads, turn, MAX_CALLS_SHOWN))]
 
 
 def _forget(tx: Tx, turn: Request, call: Call, phase: str, detail: Json | None = None) -> None:

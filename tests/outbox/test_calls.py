@@ -260,6 +260,17 @@ async def test_a_copy_sends_nothing_that_its_original_had_yet_to_send(runs):
         assert [entry["data"]["id"] for entry in copy.entries("door.outbox")] == [sent]
 
 
+async def test_pruning_both_runs_loses_no_answer_that_is_on_its_way(run):
+    await run.turn("call b hello"), await run.turn("call b ask", "r")
+    await run._instance.prune(0)
+    await run.stop()
+    await (b := await run.other("b")).answer("yes")
+    await b._instance.prune(0)
+    await run.start()
+    run.skip(60)
+    assert (await run.outcome("r"))["text"] == "run heard yes" and len(inputs(run)) == 1
+
+
 async def test_a_fork_inherits_no_call_and_no_message(run, runs):
     await (await run.other("b")).stop()
     await run.turn("call b x")

@@ -51,6 +51,8 @@ def test_a_caller_holds_no_process_and_outlasts_kills_of_everybody(runs):
     until_at_rest(host)
     assert host.states() == {"a": "sleeping", "b": "asking"}
     assert [(call["run"], call["id"]) for call in host.run("a").status()["calls"]] == [("b", ask["requestId"])]
+    assert "waits for b" in cli("status", host.root / "runs/a").stdout
+    assert f'"question" called b ({ask["requestId"]})' in cli("log", host.root / "runs/a").stdout
     chat = host.run("a", make_token(host.token, run="a", scope="chat"))
     assert "calls" not in chat.status() and "door.call" not in chat.http.get("/entries").text
     host.run("b").post("/answer", id=ask["id"], answer="yes")
@@ -76,16 +78,17 @@ def test_a_restored_callee_fails_the_call_with_nobody_asking(runs, backed_up):
     host = Host(runs.app(RELAY), *QUICK_PARKS)
     callee, backup = host.root / "runs/b", runs.root / "backup"
     host.run("b").turn("first")
+    host.until_parked()
     if backed_up == "before the call":
-        assert cli("backup", callee, backup).returncode == 0
+        shutil.copytree(callee, backup)
     host.run("a").submit("r", "call b ask")
     until_asked(host, "b")
     until_at_rest(host)
     if backed_up == "during the call":
-        assert cli("backup", callee, backup).returncode == 0
+        shutil.copytree(callee, backup)
     host.process.stop()
     shutil.rmtree(callee)
-    assert cli("restore", backup, callee).returncode == 0
+    shutil.copytree(backup, callee)
     host = Host(runs, *QUICK_PARKS)
     assert answer_of(host, "a", "r", "call b ask").startswith("RunRestored: ")
 

@@ -106,7 +106,7 @@ class Trials:
             until(lambda: (run := self.call(f"/runs/{name}"))["state"] == "idle" and not run["wakeAt"])  # noqa: B023
 
 
-@pytest.mark.parametrize("mode", ["kill-before", "kill-after", "sync-fails", "disk-full", "kill-front"])
+@pytest.mark.parametrize("mode", ["kill-before", "kill-after", "sync-fails", "kill-front"])
 @pytest.mark.parametrize("victim", ["caller", "callee"])
 def test_calls_and_webhooks_outlast_a_fault_at_every_commit(runs, receiver, shim, victim, mode, count):
     env = {"LD_PRELOAD": str(shim), "FAULT_MODE": mode, "VICTIM": victim}

@@ -44,7 +44,8 @@ async def post(options: Options, parcel: Parcel) -> Receipt:
 
 
 def _client(url: str) -> httpx.AsyncClient:
-    return httpx.AsyncClient(verify=_trust(), timeout=None, follow_redirects=False, trust_env=not _is_loopback(url))
+    verify = _trust() if urlsplit(url).scheme == "https" else False  # Plain HTTP has no certificate to check.
+    return httpx.AsyncClient(verify=verify, timeout=None, follow_redirects=False, trust_env=not _is_loopback(url))
 
 
 @functools.cache
