@@ -16,7 +16,7 @@ import uvloop
 from pidd_serve.access.secrets import Secrets
 from pidd_serve.cli.flags import INSTANCE_FLAGS, Flag, add_flags, count, options_from, settings, switch, typed_flags
 from pidd_serve.cli.harness import HARNESS_FLAGS, harness_settings
-from pidd_serve.cli.peer_flags import PEER_FLAGS
+from pidd_serve.cli.peer_flags import PEER_FLAGS, peer_settings
 from pidd_serve.errors import PiddError
 from pidd_serve.host.front.refusal import failed_front
 from pidd_serve.host.host import Host, HostSettings
@@ -44,13 +44,12 @@ _FLAGS: Final = (
     Flag("--max-live", "N", "the most runs that have an instance at one time (what fits in memory)", count),
     Flag("--reload", None, "deploy whenever the app's files change", switch),
     Flag("--no-fork", None, "have each instance import the app for itself, which makes wakes slower", switch),
-    *PEER_FLAGS,
 )
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dir", metavar="ROOT", help="the host's directory, with the runs in runs/; made if need be")
-    add_flags(parser, "host", _FLAGS)
+    add_flags(parser, "host", (*_FLAGS, *PEER_FLAGS))
     add_flags(parser, "harness of each instance", HARNESS_FLAGS)
     add_flags(parser, "settings of each instance", INSTANCE_FLAGS)
 
@@ -81,7 +80,7 @@ def _read_settings(args: argparse.Namespace) -> tuple[LaunchCommand, Options, Ho
     root = Root(args.dir)
     prompt = harness_settings(args)[1].get("system", "")
     watched = [os.path.expanduser(prompt[1:])] if prompt.startswith("@") else []
-    peers = checked_set(own.get("peers"), own.get("index"))
+    peers = checked_set(*peer_settings(args))
     chosen = HostSettings(own.get("max_live"), not own.get("no_fork"), own.get("reload", False), watched, peers)
     command = LaunchCommand(root.dir, typed_flags(args, (*HARNESS_FLAGS, *INSTANCE_FLAGS)), os.environ, os.getcwd())
     return command, host_options(root, options_from(given)), chosen

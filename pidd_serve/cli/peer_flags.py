@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import argparse
 import re
 from typing import Final
 
-from pidd_serve.cli.flags import Flag, words
+from pidd_serve.cli.flags import Flag, settings, words
 
 
 def _urls(text: str) -> list[str]:
@@ -22,6 +23,18 @@ def _index(text: str) -> int:
 
 
 PEER_FLAGS: Final = (
-    Flag("--peers", "URL,URL,...", "the address of every host in the set, this one included, in order", _urls),
+    Flag(
+        "--peers",
+        "URL,URL,...",
+        "the address of every host in the set, this one included, in order",
+        _urls,
+        lambda text: [text],
+    ),
     Flag("--index", "I", "this host's place in --peers, from 0", _index),
 )
+
+
+def peer_settings(args: argparse.Namespace) -> tuple[list[str] | None, int | None]:
+    """The URLs and the index. `--peers` may be repeated, as `local_host` does with a list."""
+    given = settings(args, PEER_FLAGS)
+    return [url for urls in given.get("peers", ()) for url in urls] or None, given.get("index")

@@ -7,9 +7,9 @@ import asyncio
 from collections.abc import Collection, Iterator
 from typing import Final
 
-from pidd_serve.cli.flags import add_flags, settings, words
+from pidd_serve.cli.flags import add_flags, words
 from pidd_serve.cli.main import complain
-from pidd_serve.cli.peer_flags import PEER_FLAGS
+from pidd_serve.cli.peer_flags import PEER_FLAGS, peer_settings
 from pidd_serve.cli.terminal_ui.connect import add_connection_flags, client_options, is_address, reworded
 from pidd_serve.cli.terminal_ui.progress import size_text
 from pidd_serve.errors import NotFoundError, PiddError, UnauthorizedError, UnavailableError, UsageError
@@ -58,8 +58,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    wanted, given = _states(args.state), settings(args, PEER_FLAGS)
-    placement = Placement(given.get("peers"), given.get("index"))
+    wanted, placement = _states(args.state), Placement(*peer_settings(args))
     if args.misplaced:
         return _list_misplaced(args, placement)
     rows: list[tuple[str, ...]] = []

@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import jsonschema
 import pytest
 
-from pidd_serve import HostClient, make_token
+from pidd_serve import HostClient, local_host, make_token
 from pidd_serve.errors import UnavailableError
+from pidd_serve.host.peers.placement import owner_of
 from tests.host.hosts import refusal
 from tests.peers.sets import TOKEN, listed, names, pages, submit
 from tests.support import until
@@ -176,3 +177,20 @@ def test_a_run_is_forked_from_another_host_with_its_history_and_files(hosts):
     assert refusal(http.put(f"/runs/{second}", json={"from": source})) == (503, "UNAVAILABLE")
     assert hosts.places() == {source: [1], fork: [0]}
     assert not [path for index in (0, 1) for path in (hosts.root(index) / "transit").iterdir()]
+
+
+async def test_a_program_runs_a_set_on_unix_sockets_and_reads_its_held_turns(hosts, runs):
+    app = (
+        runs.app("async def turn(t):\n    os._exit(1)\napp = App(hook=Turns(turn, replay=False))").root / "test_app.py"
+    )
+    peers = [f"unix:{runs.root}/{index}.sock" for index in (0, 1)]
+    first, second = (
+        local_host(hosts.root(index), f"{app}:app", listen=url, token_file=hosts.token_file, peers=peers, index=index)
+        for index, url in enumerate(peers)
+    )
+    every = sorted(names(2, of2=0) + names(of2=1))
+    async with first, second:
+        for name in every:
+            assert (await first.run(name).submit("hello", request_id="a/b", wait=True))["turn"]["state"] == "held"
+        assert [turn["run"] async for turn in second.client.iter_held(page_size=1)] == every
+    assert hosts.places() == {name: [owner_of(name, 2)] for name in every}
