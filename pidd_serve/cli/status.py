@@ -78,12 +78,10 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _list_misplaced(args: argparse.Namespace, placement: Placement) -> int:
-    """It opens no store, so it is quick for any number of runs."""
     if args.state or not all(target and Root(target).exists() for target in args.targets):
         raise UsageError("--misplaced takes the directories that hosts have served, and no --state.")
-    for dir in (dir for target in args.targets for dir in run_directories(target)):
-        if owner := placement.elsewhere(dir):
-            name = Layout(dir).dir.name
+    for target in args.targets:
+        for name, owner in placement.misplaced(Root(target)).items():
             print(encode({"run": name, "misplaced": owner}) if args.json else f"{name} {owner['index']} {owner['url']}")
     return 0
 

@@ -67,9 +67,8 @@ def test_300_runs_outlive_a_killed_host_and_a_fourth_that_starts_too_early(hosts
     until(lambda: listed(nginx, state="asking") == ASKING)
 
     hosts[1].kill()
-    refused = {name for name, status in statuses(first_input, NAMES).items() if status not in (200, 202)}
-    assert refused == {name for name in NAMES if owner_of(name, 3) == 1}
-    assert set(statuses(first_input, sorted(refused)).values()) == {503} and hosts.places() == places(3)
+    refused = {name: status for name, status in statuses(first_input, NAMES).items() if status not in (200, 202)}
+    assert refused == {name: 503 for name in NAMES if owner_of(name, 3) == 1} and hosts.places() == places(3)
     hosts.start(3, only=[1])
 
     moving = [name for name in NAMES + DELETED if owner_of(name, 4) == 3]

@@ -1,6 +1,8 @@
 """A set that changes, and hosts that disagree on it. No run may come to exist twice."""
 
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -113,3 +115,20 @@ def test_a_host_that_has_stood_alone_asks_its_peers_again(hosts):
 def test_bad_flags_end_the_start(runs, flags):
     done = cli("host", runs.root / "root", *flags)
     assert done.returncode == 2 and "--peers" in done.stderr and not (runs.root / "root").exists()
+
+
+def test_a_run_whose_move_was_cut_is_still_misplaced_and_is_not_started_afresh(hosts):
+    http, (name,) = hosts.spawn(0).ready().http, names(of2=1)
+    assert submit(http, name, wait=True).is_success
+    hosts.stop()
+    hosts.start(2).stop()
+    paths = [hosts.root(index) / "runs" / name for index in (0, 1)]
+    dies = "import os, sys; from pidd_serve.run import moving; moving._arrive = lambda _: os._exit(9);"
+    dies += "from pidd_serve.cli.main import main; main(sys.argv[1:])"
+    assert subprocess.run([sys.executable, "-c", dies, "move", *paths]).returncode == 9 and hosts.places() == {}
+
+    assert refusal(submit(hosts.start(2)[1].http, name)) == WAITS
+    hosts.stop()
+    assert cli("status", hosts.root(0), "--misplaced").stdout == f"{name} 1 http://{hosts.addresses[1]}\n"
+    assert cli("move", *paths).returncode == 0 and cli("status", hosts.root(0), "--misplaced").stdout == ""
+    assert refusal(submit(hosts.start(2)[0].http, name, "other")) == (422, "MISMATCH")

@@ -12,7 +12,7 @@ from pidd_serve.errors import ConflictError, UnavailableError
 from pidd_serve.host.catalog import Catalog
 from pidd_serve.host.names import parse_names
 from pidd_serve.host.peers.link import Link
-from pidd_serve.host.peers.membership import holds_run, misplaced_runs
+from pidd_serve.host.peers.membership import has_yet_to_leave, misplaced_runs
 from pidd_serve.host.peers.placement import PeerSet
 
 _NAMES_AT_ONCE: Final = 200
@@ -75,5 +75,5 @@ class Holdings:
 
     def _look(self, standings: Mapping[str, str]) -> Foreign:
         root, peers = self._catalog.root, self._peers
-        names = (name for name in standings if not (peers.owns(name) or holds_run(root, name)))
+        names = (name for name in standings if not (peers.owns(name) or has_yet_to_leave(root, name)))
         return Foreign(len(misplaced_runs(root, peers)), {name: standings[name] == "deleted" for name in names})

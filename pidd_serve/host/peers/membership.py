@@ -45,9 +45,14 @@ def holds_run(root: Root, name: str) -> bool:
     return bool(store_stamp(root.runs / name))
 
 
+def has_yet_to_leave(root: Root, name: str) -> bool:
+    """A run whose move was cut has no store here, and is not at its destination either until the move is repeated."""
+    return holds_run(root, name) or root.run(name).moved.exists()
+
+
 def misplaced_runs(root: Root, peers: PeerSet) -> list[str]:
     names = filter(is_name, os.listdir(root.runs))
-    return sorted(name for name in names if not peers.owns(name) and holds_run(root, name))
+    return sorted(name for name in names if not peers.owns(name) and has_yet_to_leave(root, name))
 
 
 class Placement:
@@ -63,16 +68,21 @@ class Placement:
     def elsewhere(self, dir: str) -> Json | None:
         """The host that the run in this directory belongs to, if that is another."""
         root, name = Root.of_run(dir), Layout(dir).dir.name
-        if root is None:
-            return None
-        if root.dir not in self._sets:
-            self._sets[root.dir] = self._set_of(root)
-        peers = self._sets[root.dir]
-        if peers is None or peers.owns(name) or not holds_run(root, name):
-            return None
-        return {"index": (owner := peers.owner(name)), "url": peers.urls[owner]}
+        if root and (peers := self._set_of(root)) and not peers.owns(name) and has_yet_to_leave(root, name):
+            return _shown_owner(peers, name)
+        return None
+
+    def misplaced(self, root: Root) -> dict[str, Json]:
+        """The same for all of a host's runs, by name. It opens no store."""
+        peers = self._set_of(root)
+        return {name: _shown_owner(peers, name) for name in misplaced_runs(root, peers)} if peers else {}
 
     def _set_of(self, root: Root) -> PeerSet | None:
+        if root.dir not in self._sets:
+            self._sets[root.dir] = self._choose_set(root)
+        return self._sets[root.dir]
+
+    def _choose_set(self, root: Root) -> PeerSet | None:
         stored = read_membership(root)
         urls = self._urls or (stored and stored.peers.urls)
         index = stored.peers.own if stored and self._index is None else self._index
@@ -81,3 +91,7 @@ class Placement:
         if urls or index is not None:
             raise UsageError(f"{root.dir} has not been in a set. Give both --peers and --index.")
         return None
+
+
+def _shown_owner(peers: PeerSet, name: str) -> Json:
+    return {"index": (owner := peers.owner(name)), "url": peers.urls[owner]}
