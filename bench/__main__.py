@@ -15,6 +15,7 @@ from bench.servers import scratch
 
 DEFAULT = ("side_by_side", "history", "lifecycle", "steps", "wide")
 # `files` needs 3 GB of disk. `host` needs root, Node and the model extra, `host_scale` and `retention` 1 GB of disk.
+# `ticks` needs 2 GB of disk.
 # The next need ten minutes, root and systemd, the model extra, a browser, and Landlock.
 # The last two compare ways to write a reply, and kinds of token.
 ON_REQUEST = (
@@ -22,6 +23,7 @@ ON_REQUEST = (
     "files",
     "host",
     "host_scale",
+    "ticks",
     "retention",
     "memory",
     "parked",
