@@ -1,8 +1,10 @@
+import contextlib
 import importlib.util
 
 import pytest
 
 from bench.console import chromium
+from tests.console.proxy import Proxy
 from tests.console.tab import Tab
 from tests.support.tools import missing, need
 
@@ -22,8 +24,8 @@ def open_tab(browser, runs):
     """Opens the console. A test fails if its page threw, broke its policy, or asked another address for anything."""
     tabs = []
 
-    def open_tab(address, **options):
-        tabs.append(Tab(browser, address, **options))
+    def open_tab(address, path="", **options):
+        tabs.append(Tab(browser, address, path, **options))
         return tabs[-1]
 
     yield open_tab
@@ -32,3 +34,9 @@ def open_tab(browser, runs):
     for tab in tabs:
         assert tab.faults == []
         assert [each.url for each in tab.requests if not each.url.startswith((tab.address, "data:"))] == []
+
+
+@pytest.fixture
+def proxy_to():
+    with contextlib.ExitStack() as proxies:
+        yield lambda server: proxies.enter_context(contextlib.closing(Proxy(server.address)))

@@ -39,7 +39,7 @@ app = App(hook=Turns(turn, replay=True), seed=lambda run: fill(run, SEEDED, "old
 """
 
 
-@pytest.mark.parametrize("end, moment", [("kill", "Connection lost"), ("stop", "Parked")])
+@pytest.mark.parametrize("end, moment", [("kill", "Connection lost"), ("stop", "Instance stopped")])
 def test_a_restart_in_mid_answer_doubles_no_text(runs, open_tab, end, moment):
     door = runs.app(COUNTING.replace("REPLAY", "True")).start("--drain-timeout", "0.05")
     tab = open_tab(door.address)

@@ -44,10 +44,10 @@ def test_the_page_needs_no_token_and_may_run_only_its_own_code(runs):
         "require-trusted-types-for": "'script'",
         "trusted-types": "'none'",
     }
-    assert set(re.findall(r"https?://[\w./]+", reply.text)) == {"http://www.w3.org/2000/svg"}  # A namespace.
+    assert (SOURCES / "vendor/LICENSES.txt").read_text() in reply.text and "sourceMappingURL" not in reply.text
 
     # Each source opens with a comment on its job, which shows that the page has it.
-    for source in [*SOURCES.glob("scripts/*"), *SOURCES.glob("styles/*")]:
+    for source in [*SOURCES.glob("scripts/[cr]*/*"), *SOURCES.glob("styles/[!h]*")]:
         assert reply.text.count(source.read_text().partition("\n")[0]) == 1, source.name
     assert not re.search(r"^(import|export) ", reply.text, re.MULTILINE)
 
@@ -57,6 +57,6 @@ def test_the_wheel_has_every_source_of_the_page():
 
     root = SOURCES.parents[2]
     packed = {root / file.distribution_path for file in WheelBuilder(str(root)).recurse_included_files()}
-    sources = {path for path in SOURCES.rglob("*") if path.suffix in (".html", ".css", ".js")}
+    sources = {path for path in SOURCES.rglob("*") if path.suffix in (".html", ".css", ".js", ".txt")}
     assert SOURCES / "page.html" in sources
     assert sources <= packed

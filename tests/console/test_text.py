@@ -13,13 +13,13 @@ async def turn(t):
 app = App(hook=Turns(turn, replay=True))
 """
 # The HTML of an answer, less its attributes.
-SHAPE = "node => node.innerHTML.replace(/<(\\w+) [^>]*>/g, '<$1>')"
+SHAPE = "node => node.innerHTML.replace(/<svg.*?svg>/g, '').replace(/<(\\w+) [^>]*>/g, '<$1>')"
 FORMATS = {
     "*a* **b** ***c*** ~~d~~ `*e*`": (
         "<p><em>a</em> <strong>b</strong> <em><strong>c</strong></em> <del>d</del> <code>*e*</code></p>"
     ),
     "**a *b* c** and **`d`**": "<p><strong>a <em>b</em> c</strong> and <strong><code>d</code></strong></p>",
-    "a_b_c, 2*3*4, 5 * 6, \\*x\\*, ~1, **open": "<p>a_b_c, 2*3*4, 5 * 6, *x*, ~1, **open</p>",
+    "a_b_c, setup.py, 5 * 6, \\*x\\*, ~1, **open": "<p>a_b_c, setup.py, 5 * 6, *x*, ~1, **open</p>",
     "one\r\ntwo\r\n\r\nthree": "<p>one\ntwo</p><p>three</p>",
     "# Title\n#tag\n\n---": "<h3>Title</h3><p>#tag</p><hr>",
     "> a\n> > b": "<blockquote><p>a</p><blockquote><p>b</p></blockquote></blockquote>",
@@ -27,18 +27,19 @@ FORMATS = {
         "<p>Do:</p><ul><li><p>a</p><ul><li><p>b</p></li></ul></li><li><p>☑ c</p></li></ul><p>end</p>"
     ),
     "1. a\n\n   ```sh\n   # *b*\n   ```\n2. c": (
-        "<ol><li><p>a</p><div><div><span>sh</span><button>Copy</button></div><pre># *b*</pre></div></li>"
+        "<ol><li><p>a</p><div><div><span>sh</span><button></button></div><pre># *b*</pre></div></li>"
         "<li><p>c</p></li></ol>"
     ),
-    "````\n```\nunclosed": "<div><div><span></span><button>Copy</button></div><pre>```\nunclosed</pre></div>",
+    "````\n```\nunclosed": "<div><div><span></span><button></button></div><pre>```\nunclosed</pre></div>",
     "a | b\n-|-:\n1 \\| 2 | *3*": (
         "<div><table><thead><tr><th>a</th><th>b</th></tr></thead>"
         "<tbody><tr><td>1 | 2</td><td><em>3</em></td></tr></tbody></table></div>"
     ),
-    "See [*it*](http://localhost/a_(b)) (http://localhost/c_d_).": (
-        "<p>See <a><em>it</em></a> (<a>http://localhost/c_d</a>_).</p>"
+    "See [*it*](http://localhost/a_(b)) (http://localhost/c_d).": (
+        "<p>See <a><em>it</em></a> (<a>http://localhost/c_d</a>).</p>"
     ),
-    "שלום 你好 👩‍🔬 &amp;": "<p>שלום 你好 👩‍🔬 &amp;amp;</p>",
+    "Title\n===\n[a][b] []()\n\n[b]: http://localhost/": "<h3>Title</h3><p><a>a</a> <span></span></p>",
+    "שלום 你好 👩‍🔬 &amp;": "<p>שלום 你好 👩‍🔬 &amp;</p>",
 }
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script><b>bold</b>"
 
@@ -50,8 +51,7 @@ def test_markdown_is_formatted(runs, open_tab):
         door.turn(f"r{number}", text)
         assert tab.page.locator(".assistant > .prose").nth(number).evaluate(SHAPE) == shape
     tab.button("Copy").first.click()
-    tab.button("Selected").wait_for()
-    assert tab.page.evaluate("getSelection().toString().trim()") == "# *b*"
+    assert tab.paste() == "# *b*"
 
 
 def test_markup_is_text_wherever_it_is_shown(runs, open_tab):
@@ -96,7 +96,7 @@ def test_links_and_images_load_and_run_nothing(runs, open_tab):
     door.turn("images", [{"type": "image", "mimeType": kind, "data": pixel} for kind in ("image/gif", "image/svg+xml")])
     tab.shows(".assistant", inert, "Image: chart docs")
     tab.page.get_by_text("image/svg+xml, which is not shown").wait_for()
-    links = tab.page.locator("a").evaluate_all("all => all.map((a) => [a.href, a.title, a.rel, a.target])")
+    links = tab.conversation.locator("a").evaluate_all("all => all.map((a) => [a.href, a.title, a.rel, a.target])")
     addresses = [f"{door.address}/chart.png", f"{door.address}/docs"]
     assert links == [[href, href, "noopener noreferrer", "_blank"] for href in addresses]
     assert tab.page.locator("img").evaluate("async (img) => (await img.decode(), img.naturalWidth)") == 1

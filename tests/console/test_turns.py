@@ -137,10 +137,12 @@ def test_stop_ends_the_running_turn_and_leaves_the_queue(runs, open_tab):
     tab.button("Withdraw second").click()
     tab.shows("#queue li", "third")
     tab.button("Stop").click()
-    tab.in_state("Ready").shows("#conversation > *", "slow", "Working on itCut short", "Stopped", "third", "Did third")
+    said = "slow", "secondWithdrawn", "Working on itCut short"
+    tab.in_state("Ready").shows("#conversation > *", *said, "Stopped", "third", "Did third")
 
     for text in ("slow again", "fifth"):
         tab.send(text)
+    tab.shows("#queue li", "fifth")
     tab.button("Stop all").click()
     tab.in_state("Ready").shows("#queue li")
     ends = [turn["state"] for turn in runs.data("door.turn") if turn["state"] not in ("queued", "running")]
@@ -257,7 +259,7 @@ def test_a_plain_hook_can_be_talked_to_and_stopped(runs, open_tab):
     tab.has_moment("app.note")
     tab.button("Stop").click()
     tab.in_state("Ready")
-    assert not tab.page.locator("#problem").is_visible()
+    assert tab.texts(".banner") == []
 
 
 def test_a_phone_shows_everything_within_its_width(runs, open_tab):
@@ -270,6 +272,7 @@ def test_a_phone_shows_everything_within_its_width(runs, open_tab):
     tab.in_state("Waiting for you")
     for part in ("html", "#scroller", "#dock"):
         assert tab.page.locator(part).evaluate("node => node.scrollWidth") <= 320, part
+    tab.button("Latest").tap()
     for name in ("Answer", "Stop", "Steer", "Queue", "Timeline"):
         box = tab.button(name).bounding_box()
         assert 0 <= box["x"] <= 320 - box["width"] and 0 <= box["y"] <= 640 - box["height"], name

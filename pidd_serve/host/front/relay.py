@@ -41,7 +41,7 @@ class Relay:
     async def serve(self, call: Call, name: str, path: str) -> None:
         if path == "/" and call.scope["method"] in ("GET", "HEAD"):
             checked_name(name)
-            return await console.serve(call)
+            return await console.serve(call, "hosted")
         grant = call.grant = self._guard.verify(call.headers.get(b"authorization"))
         grant.require_run(checked_name(name))
         route, call.parameter = find_route(path, call.scope["method"])

@@ -8,7 +8,6 @@ from typing import Final, Protocol, TypeAlias, TypeVar
 from urllib.parse import unquote
 
 from starlette.exceptions import HTTPException
-from starlette.responses import HTMLResponse
 from starlette.routing import Route
 
 from pidd_serve.access.grants import EVERY_RUN, Scope
@@ -18,6 +17,7 @@ from pidd_serve.host.deploys import Deploys
 from pidd_serve.host.fleet import Fleet
 from pidd_serve.host.front import metrics
 from pidd_serve.host.listing import Listing
+from pidd_serve.http import console
 from pidd_serve.http.call import Call, Message, Receive, Send
 from pidd_serve.http.guard import Guard
 from pidd_serve.http.openapi.host import describe_host
@@ -31,12 +31,6 @@ T = TypeVar("T")
 Handler: TypeAlias = Callable[..., Awaitable[None]]
 
 CALL: Final = "pidd.call"
-_PAGE: Final = """<!doctype html>
-<html lang="en"><meta charset="utf-8"><title>pidd-serve host</title>
-<h1>pidd-serve host</h1>
-<p>Each run has its console at <code>runs/NAME/</code>. With a token, <code>GET /runs</code> lists the runs, and
-<code>GET /asks</code> the questions that wait for a person.</p></html>
-"""
 
 
 class Lists(Protocol):
@@ -80,8 +74,7 @@ class HostRoutes:
         ]
 
     async def _page(self, call: Call) -> None:
-        policy = {"content-security-policy": "default-src 'none'; frame-ancestors 'none'"}
-        await call.respond(HTMLResponse(_PAGE, headers=policy))
+        await console.serve(call, "host")
 
     async def _health(self, call: Call) -> None:
         # Anybody may ask, so the cause is named only in general.

@@ -1,21 +1,28 @@
-"""The web console: the files beside this one, joined into one page that loads nothing else."""
+"""The web console: the files beside this one, joined into pages that load nothing else."""
 
 from __future__ import annotations
 
 import base64
 import functools
 import hashlib
+import posixpath
 import re
 from importlib import resources
-from typing import Final
+from typing import Final, Literal, TypeAlias
 
 from starlette.responses import Response
 
 from pidd_serve.http.call import Call
 
-_STYLES: Final = ("theme", "frame", "conversation", "prose", "timeline")
+# A run's page, the same under a host, or the host's own.
+Place: TypeAlias = Literal["alone", "hosted", "host"]
+
+_STYLES: Final = {
+    "run": ("theme", "frame", "cards", "conversation", "dock", "prose", "panel", "timeline"),
+    "host": ("theme", "frame", "cards", "host"),
+}
 # The scripts are ES modules that import by name, with no renaming and no cycle. Once joined they share one scope.
-_IMPORT: Final = re.compile(r'^import \{[^}]*\} from "\./([\w-]+)\.js";\n', re.MULTILINE)
+_IMPORT: Final = re.compile(r'^import \{[^}]*\} from "([\w./-]+)";\n', re.MULTILINE)
 _EXPORT: Final = re.compile(r"^export ", re.MULTILINE)
 
 _POLICY: Final = (
@@ -26,17 +33,20 @@ _POLICY: Final = (
 )
 
 
-async def serve(call: Call) -> None:
-    page, headers = _page()
+async def serve(call: Call, place: Place = "alone") -> None:
+    page, headers = _page(place)
     fresh = headers["etag"].encode() in call.headers.get(b"if-none-match", b"")
     await call.respond(Response(None, 304, headers) if fresh else Response(page, 200, headers, "text/html"))
 
 
 @functools.cache
-def _page() -> tuple[bytes, dict[str, str]]:
-    style = "\n".join(_read(f"styles/{name}.css") for name in _STYLES)
-    script = "\n".join(_modules("main", {}).values())
-    page = _read("page.html").replace("<style></style>", f"<style>{style}</style>")
+def _page(place: Place) -> tuple[bytes, dict[str, str]]:
+    kind = "host" if place == "host" else "run"
+    style = "\n".join(_read(f"styles/{name}.css") for name in _STYLES[kind])
+    libraries = [_markdown_parser()] if kind == "run" else []
+    script = "\n".join([*libraries, *_modules(f"scripts/{kind}/main.js", {}).values()])
+    page = _read("page.html").replace("<body>", f'<body data-place="{place}">\n{_read(f"{kind}.html")}')
+    page = page.replace("<style></style>", f"<style>{style}</style>")
     page = page.replace('<script type="module"></script>', f'<script type="module">{script}</script>')
     return page.encode(), {
         "content-security-policy": _POLICY.format(script=_digest(script), style=_digest(style)),
@@ -49,13 +59,19 @@ def _page() -> tuple[bytes, dict[str, str]]:
     }
 
 
-def _modules(name: str, found: dict[str, str]) -> dict[str, str]:
+def _markdown_parser() -> str:
+    """It defines the global `markdownit`. Its licences go wherever it does, and its source map is not served."""
+    code = _read("vendor/markdown-it.umd.min.js").partition("//# sourceMappingURL=")[0]
+    return f"/*\n{_read('vendor/LICENSES.txt')}*/\n{code}"
+
+
+def _modules(path: str, found: dict[str, str]) -> dict[str, str]:
     """Add a module's code to `found`, after that of the modules which it imports."""
-    if name not in found:
-        source = _read(f"scripts/{name}.js")
+    if path not in found:
+        source = _read(path)
         for imported in _IMPORT.findall(source):
-            _modules(imported, found)
-        found[name] = _EXPORT.sub("", _IMPORT.sub("", source))
+            _modules(posixpath.normpath(f"{path}/../{imported}"), found)
+        found[path] = _EXPORT.sub("", _IMPORT.sub("", source))
     return found
 
 

@@ -1,0 +1,41 @@
+// Aims at the run that the page shows now, so that nothing goes to another which has taken its address since.
+
+import { until } from "../common/changes.js";
+import { request } from "../common/requests.js";
+import { hurry } from "../common/retries.js";
+import { doubtLink } from "./connection.js";
+import { keyOf, newestAbout, run } from "./state.js";
+
+/** The run's id and its newest entry, as far as they are known. It is plain data, which can be kept. */
+export function currentTarget() {
+  const newest = run.entries.at(-1);
+  return { run: run.status?.run, entry: newest && keyOf(newest) };
+}
+
+/** Make one attempt, once the stream has shown that the target is still there. `send` gets the headers to add. */
+export async function toTarget(target, signal, send) {
+  if (run.link.state === "released") hurry();
+  await until(() => ["live", "absent", "deleted"].includes(run.link.state), signal);
+  if (run.link.state === "deleted") throw new Error("The run has been deleted.");
+  if (target.entry && !run.entries.some((entry) => keyOf(entry) === target.entry)) {
+    throw new Error("It was held back, since this may no longer be the run that it was meant for.");
+  }
+  try {
+    const reply = await send(target.run && { "Pidd-Run": encodeURIComponent(target.run.toWellFormed()) });
+    if (run.link.state === "absent") hurry();
+    return reply;
+  } catch (error) {
+    if (error.passing) doubtLink();
+    throw error;
+  }
+}
+
+/** A door, as commands take one. */
+export function aim(target = currentTarget()) {
+  return {
+    check: (signal, look) => toTarget(target, signal, look),
+    post: (route, body, signal) => toTarget(target, signal, (headers) => request(route, { body, headers, signal })),
+    stillHalted: (turn, signal) =>
+      toTarget(target, signal, () => [turn.entry, undefined].includes(newestAbout("door.turn", turn.requestId)?.id)),
+  };
+}

@@ -1,0 +1,94 @@
+// The message that is being written: its text and its files. Both are kept through a reload.
+
+import { takeAnswerDraft } from "../common/asks.js";
+import { changed } from "../common/changes.js";
+import { byId } from "../common/dom.js";
+import { isCalledOff, upload } from "../common/requests.js";
+import { insist } from "../common/retries.js";
+import { randomId, tabStorage } from "../common/storage.js";
+import { blocksOf, textOf } from "../common/wording.js";
+import { fileRoute } from "./attachments.js";
+import { currentTarget, toTarget } from "./door.js";
+import { watchEntries } from "./state.js";
+
+export const messageBox = byId("message");
+
+const storedFile = (path) => ({ path, state: "stored" });
+
+/** Each is `{path, state}`, where the state is "sending", "retrying", "stored" or "failed". */
+export const draftFiles = (tabStorage.get("files") ?? []).map(storedFile);
+
+export const isUploading = () => draftFiles.some(({ state }) => state === "sending" || state === "retrying");
+export const hasDraft = () => Boolean(messageBox.value.trim() || draftFiles.length);
+
+function draftChanged() {
+  const stored = draftFiles.filter(({ state }) => state === "stored");
+  tabStorage.set("draft", messageBox.value);
+  tabStorage.set("files", stored.length && stored.map(({ path }) => path));
+  changed({ deltasOnly: true });
+}
+
+/** Empty the draft, and return it as a message's content. */
+export function takeDraft() {
+  const text = messageBox.value;
+  const files = draftFiles.splice(0).map(({ path }) => ({ type: "file", path }));
+  messageBox.value = "";
+  draftChanged();
+  return files.length ? [...(text.trim() ? blocksOf(text) : []), ...files] : text;
+}
+
+export function addToDraft(content) {
+  const ofType = (type) => blocksOf(content).filter((block) => block.type === type);
+  messageBox.value = [textOf(ofType("text")), messageBox.value].filter(Boolean).join("\n");
+  draftFiles.push(...ofType("file").map(({ path }) => storedFile(path)));
+  draftChanged();
+}
+
+/** Each file gets a directory of its own, so that it keeps its name and replaces nothing. */
+export function attachFile(file) {
+  const name = file.name.replace(/[\0-\x1f\x7f/\\]|^\.*$/g, "_");
+  const item = { path: `uploads/${randomId(6)}/${name}`, file };
+  draftFiles.push(item);
+  sendFile(item);
+}
+
+export async function sendFile(item) {
+  const { signal } = (item.control = new AbortController());
+  const target = currentTarget();
+  const mark = (fields) => {
+    Object.assign(item, fields);
+    draftChanged();
+  };
+  const onProgress = (sent) => mark({ state: "sending", sent });
+  const attempt = (ended) =>
+    toTarget(target, ended, (headers) =>
+      upload(fileRoute(item.path), item.file, { headers, signal: ended, onProgress }),
+    );
+  const onRetry = () => mark({ state: "retrying", mayBeThere: true });
+  onProgress(0);
+  try {
+    // A dropped directory cannot be read, which would look like a server that is down.
+    await item.file.slice(0, 1).arrayBuffer();
+    await insist(attempt, { signal, onRetry });
+    mark({ state: "stored" });
+  } catch (error) {
+    // A `chat` token may not replace a file, not even with the one whose reply was lost.
+    if (error.status === 409 && item.mayBeThere) return mark({ state: "stored" });
+    const unreadable = error instanceof DOMException && !isCalledOff(error);
+    mark({ state: "failed", refusal: unreadable ? "It cannot be read as a file." : error.message });
+  }
+}
+
+export function removeFile(item) {
+  item.control?.abort();
+  draftFiles.splice(draftFiles.indexOf(item), 1);
+  draftChanged();
+}
+
+messageBox.value = tabStorage.get("draft") ?? "";
+messageBox.oninput = draftChanged;
+// What was typed for an ask that has closed without it moves to the message box.
+watchEntries(({ kind, data }) => {
+  const typed = kind === "door.ask" && data.phase === "resolved" && takeAnswerDraft(data);
+  if (typed && (typed.json ? !("answer" in data) : typed.text !== data.answer)) addToDraft(typed.text);
+});
