@@ -33,7 +33,7 @@ def open_tab(browser, runs):
         tab.page.context.close()
     for tab in tabs:
         assert tab.faults == []
-        assert [each.url for each in tab.requests if not each.url.startswith((tab.address, "data:"))] == []
+        assert [each.url for each in tab.requests if not each.url.startswith((tab.address, "data:", "blob:"))] == []
 
 
 @pytest.fixture

@@ -9,7 +9,9 @@ _BYTES = 65536
 
 class Proxy:
     def __init__(self, address):
-        self._server = ("127.0.0.1", int(address.rpartition(":")[2]))
+        last = address.rpartition(":")[2]
+        on_path = address.startswith("unix:")
+        self._family, self._server = (socket.AF_UNIX, last) if on_path else (socket.AF_INET, ("127.0.0.1", int(last)))
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         self.struck = []  # The pattern of each fault that has happened.
@@ -51,7 +53,7 @@ class Proxy:
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
-                link = _Link(self._listener.accept()[0])
+                link = _Link(self._listener.accept()[0], socket.socket(self._family))
                 self._links.append(link)
                 threading.Thread(target=self._pass_requests, args=(link,), daemon=True).start()
 
@@ -73,8 +75,8 @@ class Proxy:
 
 
 class _Link:
-    def __init__(self, client):
-        self.client, self.server, self.muted = client, socket.socket(), set()
+    def __init__(self, client, server):
+        self.client, self.server, self.muted = client, server, set()
 
     def pass_replies(self):
         with contextlib.suppress(OSError):

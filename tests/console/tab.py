@@ -13,7 +13,7 @@ _SET_HIDDEN = """(hidden) => {
 
 class Tab:
     def __init__(self, browser, address, path="", *, token=None, clock=False, beside=None, **options):
-        """With `clock`, the page's time runs as usual and can also be wound on. `beside` is a tab of the same browser."""
+        """With `clock`, the page's time can also be wound on. `beside` is a tab whose storage it shares."""
         self.address, self.requests, self.faults = address, [], []
         options = {"viewport": {"width": 1200, "height": 800}, "reduced_motion": "reduce", **options}
         page = self.page = (beside.page.context if beside else browser.new_context(**options)).new_page()
@@ -36,7 +36,14 @@ class Tab:
         return self.page.get_by_role("button", name=name, exact=True)
 
     def texts(self, selector):
-        return self.page.locator(selector).all_text_contents()
+        from playwright.sync_api import Error
+
+        try:
+            return self.page.locator(selector).all_text_contents()
+        except Error as error:
+            if "navigation" not in error.message:
+                raise
+            return self.texts(selector)
 
     def shows(self, selector, *texts):
         """Wait until these are the texts of all that the selector finds."""
@@ -49,7 +56,7 @@ class Tab:
         try:
             until(look)
         except AssertionError:
-            assert seen == list(texts)
+            assert seen == list(texts), seen
 
     def in_state(self, state):
         self.shows("#state", state)

@@ -44,22 +44,22 @@ def test_a_restart_in_mid_answer_doubles_no_text(runs, open_tab, end, moment):
     door = runs.app(COUNTING.replace("REPLAY", "True")).start("--drain-timeout", "0.05")
     tab = open_tab(door.address)
     tab.send("count")
-    tab.shows(".assistant", "one two ")
+    tab.shows(".assistant", "one two")
     until(lambda: read_store(Layout(runs.dir), Reads.partial_pieces), "the partial answer is stored")
     getattr(door, end)()
     tab.in_state("Reconnecting")
     start_again(runs, door)
     tab.has_moment("Generation 2")
     runs.open_gate("half-2")
-    tab.shows(".assistant", "one two three ")
+    tab.shows(".assistant", "one two three")
     runs.open_gate("end-2")
-    tab.in_state("Ready").shows(".assistant", "one two three ")
+    tab.in_state("Ready").shows(".assistant", "one two three")
 
     assert (tab.conversation.text_content().count("one two"), tab.texts(".user")) == (1, ["count"])
     assert {moment, "Interrupted", "Restart 1 began"} <= set(tab.texts("#moments b"))
     assert "last-event-id" in tab.sent_to("/events")[-1].headers
     tab.page.get_by_text("Unfinished attempt").click()
-    tab.shows(".thinking .prose", "one two ")
+    tab.shows(".thinking .prose", "one two")
 
 
 def test_a_held_turn_is_resumed_at_a_click(runs, open_tab):
@@ -70,11 +70,11 @@ def test_a_held_turn_is_resumed_at_a_click(runs, open_tab):
     door.stop()
     start_again(runs, door)
     tab.in_state("Ready").shows(".notice b", "Held: the instance was stopped")
-    tab.shows(".assistant", "one two Cut short")
+    tab.shows(".assistant", "one twoCut short")
     runs.open_gate("half-2")
     runs.open_gate("end-2")
     tab.button("Resume").click()
-    tab.shows(".assistant", "one two three ")
+    tab.shows(".assistant", "one two three")
     assert tab.button("Resume").count() == 0
 
 
@@ -91,7 +91,9 @@ def test_a_send_keeps_its_id_and_order_through_lost_replies_and_a_reload(runs, o
     tab.send("first")
     tab.send("second")
     tab.shows(".assistant", "echo: first", "echo: second")
-    assert [each.post_data_json["content"] for each in tab.sent_to("/submit")] == ["first"] * 3 + ["second"]
+    # Whether "first" is sent a third time depends on whether the stream has shown it by then.
+    sent = [each.post_data_json["content"] for each in tab.sent_to("/submit")]
+    assert sent in (["first"] * times + ["second"] for times in (2, 3))
 
     tab.page.route("**/submit", lambda route: route.abort())
     tab.send("third")
@@ -110,7 +112,7 @@ def test_a_hidden_tab_lets_the_run_park_and_catches_up_when_shown(runs, open_tab
     tab.page.clock.install()  # It runs as usual, and can also be wound on to fire every timer.
     tab.page.reload()
     tab.send("count")
-    tab.in_state("Working").shows(".assistant", "one two ")
+    tab.in_state("Working").shows(".assistant", "one two")
     generation = runs.record()["generation"]
     tab.set_hidden(True)
     made = len(tab.requests)
@@ -118,10 +120,10 @@ def test_a_hidden_tab_lets_the_run_park_and_catches_up_when_shown(runs, open_tab
     runs.open_gate(f"end-{generation}")
     until(lambda: runs.record()["status"] == "sleeping", "the run parks")
     tab.page.clock.run_for(120_000)
-    assert (tab.texts(".assistant"), tab.requests[made:]) == (["one two "], [])
+    assert (tab.texts(".assistant"), tab.requests[made:]) == (["one two"], [])
 
     tab.set_hidden(False)
-    tab.in_state("Ready").shows(".assistant", "one two three ")
+    tab.in_state("Ready").shows(".assistant", "one two three")
     tab.has_moment(f"Generation {generation + 1}")
     assert "while this tab was hidden" in tab.texts("#moments li")[0]
 

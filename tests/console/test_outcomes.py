@@ -68,7 +68,7 @@ def test_a_cut_effect_says_what_a_person_can_do_and_is_dismissed(runs, open_tab)
     door = start_again(runs, door)
     tab = open_tab(door.address)
     tab.shows(".boxed b", "Held: an effect was cut, and may or may not have happened")
-    assert "Then dismiss this turn" in tab.texts(".advice")[0] and tab.button("Accept").count() == 0
+    assert "dismiss this turn" in tab.texts(".advice")[0] and tab.button("Accept").count() == 0
     for holds in (2, 3):
         tab.button("Resume").click()
         tab.until(lambda holds=holds: tab.texts("#moments b").count("Held") == holds)

@@ -39,7 +39,9 @@ def test_the_place_is_kept_while_the_tab_is_hidden(runs, open_tab, missed):
     tab.set_hidden(True)
     door.turn("more", f"fill {missed}")
     tab.set_hidden(False)
-    tab.until(lambda: len(tab.sent_to("/status")) > 1 and len(tab.texts("#moments li")) > 3 or tab.texts("#later:visible"))
+    tab.until(
+        lambda: (len(tab.sent_to("/status")) > 1 and len(tab.texts("#moments li")) > 3) or tab.texts("#later:visible")
+    )
     assert tab.top_of("third 30") == pytest.approx(place, abs=1)
     tab.button("Latest").click()
     tab.until(lambda: 0 < tab.top_of(f"Did fill {missed}") < 800)

@@ -89,7 +89,7 @@ def test_a_chat_token_gets_a_plain_chat_page(runs, open_tab):
     tab.send(ask("Which size?", of="user"))
     tab.in_state("Waiting for you")
     assert tab.controls() == ["Search", *EVERYWHERE, "Answer", "Answer", "Message", "Attach files", "Stop", "Send"]
-    assert tab.texts(".notice") == ["This could not be answered."] and tab.texts(".names") == ["Chat"]
+    assert tab.texts(".notice") == ["This could not be answered."] and tab.texts("h1, #run-facts") == ["Chat", ""]
     tab.page.get_by_role("textbox", name="Answer").fill("large")
     tab.button("Answer").click()
     tab.shows(".assistant", "Got large")

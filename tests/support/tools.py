@@ -9,6 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 # Downloads and builds that outlive a test run.
 CACHE = Path(os.environ.get("PIDD_TEST_CACHE") or ROOT / ".cache")
+AXE = CACHE.absolute() / "axe" / "node_modules" / "axe-core" / "axe.min.js"
 OPENCODE = CACHE.absolute() / "opencode" / "node_modules" / ".bin" / "opencode"
 
 

@@ -12,7 +12,7 @@ const DIFFERS =
 const ADVICE = new Map([
   [
     "effect_interrupted",
-    "Resume stops here again unless the code has changed. Find out whether it happened. Then dismiss this turn, and send a new message if it is still needed.",
+    "Resume stops here again unless the code has changed. To go on without that, dismiss this turn and send a new message.",
   ],
   ["replay_diverged", DIFFERS],
   ["code_changed", DIFFERS],

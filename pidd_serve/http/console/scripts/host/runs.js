@@ -37,7 +37,7 @@ export function drawRuns() {
   );
   byId("run-table").hidden = !board.runs.length;
   byId("no-runs").hidden = !board.counts || board.runs.length > 0;
-  setText(byId("no-runs"), total ? "No run fits this filter." : "There are no runs yet. A first message creates one.");
+  setText(byId("no-runs"), total ? "No run fits this filter." : "There are no runs yet.");
   byId("previous-runs").hidden = wanted.cursors.length === 1;
   byId("next-runs").hidden = !board.next;
 }

@@ -52,7 +52,7 @@ export function discard(sent) {
 }
 
 export function holdBack(sent) {
-  sent.refusal = "It was called back, though it may have arrived already.";
+  sent.refusal = "It was cancelled. If it had already left, it will still appear.";
   sent.control?.abort();
   keep(sent);
 }
