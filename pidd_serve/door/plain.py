@@ -24,6 +24,7 @@ from pidd_serve.errors import (
 from pidd_serve.protocol.codec import describe
 from pidd_serve.protocol.records import RequestStatus
 from pidd_serve.store.rows import Request, Step
+from pidd_serve.store.schema import LATER_TIMER
 from pidd_serve.store.tx import Tx
 from pidd_serve.util import logs
 from pidd_serve.util.tasks import caught, poll_until
@@ -46,6 +47,8 @@ class PlainDriver:
         context = self._context
         loss = context.observed_loss(local_check, replaced=True, last_output_at=tx.partial_saved_at())
         context.partial.cut(tx)
+        if LATER_TIMER in context.state.deadlines:  # An earlier app's, whose turns are among these.
+            tx.set_timer(LATER_TIMER, None)
         for turn in turns:
             tx.end_turn(turn, "held", reason="process_lost", processLoss={**loss, "retryEligible": False})
 

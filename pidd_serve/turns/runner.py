@@ -18,7 +18,7 @@ from pidd_serve.door.dismissal import dismiss
 from pidd_serve.door.driver import busy_error
 from pidd_serve.door.inputs import AbortResult, DoorInput
 from pidd_serve.errors import BadRequestError, ConflictError, FencedError, NotFoundError, QueueFullError
-from pidd_serve.limits import MAX_QUEUED_TURNS, MAX_SIGNALS_SHOWN
+from pidd_serve.limits import MAX_QUEUED_TURNS
 from pidd_serve.protocol.codec import canonical, encode
 from pidd_serve.protocol.states import OPEN_STATES
 from pidd_serve.store.rows import Request, Step
@@ -195,10 +195,9 @@ class Runner:
 
     def signalled(self, tx: Tx, name: str) -> None:
         turn, pass_ = self._current, self._pass
-        awaited = (turn and turn.turn.get("signals")) or []
         if pass_ is not None and pass_.is_running():
             receive.offer(tx, pass_, name)
-        elif turn is not None and (name in awaited or len(awaited) >= MAX_SIGNALS_SHOWN):
+        elif turn is not None and "signals" in turn.turn:  # Whatever their names, which a deploy may have changed.
             self._wake(tx, turn)
 
     def take_result(self, tx: Tx, step: Step) -> None:

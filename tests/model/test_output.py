@@ -93,7 +93,8 @@ async def test_a_wrong_answer_goes_back_to_the_model_and_the_right_one_ends_the_
     provider.scripts = ["think say Tomorrow.", "think " + final(day="soon"), final(day="2030-01-02")]
     async with TestRun(served(ModelAgent(model, output=Visit))) as run:
         data = {"day": "2030-01-02", "guests": 1}
-        assert json.loads((await run.turn("When?"))["text"]) == messages(run)[-1]["data"] == data
+        outcome = await run.turn("When?")
+        assert json.loads(outcome["text"]) == outcome["data"] == messages(run)[-1]["data"] == data
         assert sum("usage" in each for each in messages(run)) == 3
         assert json.loads((await run.turn('think say {"day": "2031-01-01"}'))["text"])["day"] == "2031-01-01"
     first, second, third, _ = provider.requests

@@ -154,7 +154,8 @@ class Program:
             return self.log.append(repr(await t.step(name, retrying(world.flaky, delay=0), name)))
         if kind in ("sleep", "expiring"):
             seconds = 100 * int(1e6 * world.rank(f"length of {name}") + 1)
-            if not t.stop_requested.is_set():  # Or this is a `finally` in a pass that is ending, and starts nothing.
+            # Or this is a `finally` in a pass that is ending, and it starts nothing.
+            if not (t.stop_requested.is_set() or t._context.store.fence):
                 world.deadlines.setdefault(name, world.now + seconds)
             with world.waiting(name, "sleep"), contextlib.suppress(TimeoutError):
                 if kind == "sleep":

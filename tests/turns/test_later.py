@@ -6,13 +6,23 @@ import shutil
 
 import pytest
 
-from pidd_serve import App, BadRequestError, QueueFullError, Turns, UsageError, fork_run, open_run, read_run_status
+from pidd_serve import (
+    App,
+    BadRequestError,
+    ConflictError,
+    QueueFullError,
+    Turns,
+    UsageError,
+    fork_run,
+    open_run,
+    read_run_status,
+)
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.record import read_store
 from pidd_serve.run.summary import summary
 from pidd_serve.testing import TestRun
 from pidd_serve.turns.preview import preview
-from tests.turns.support import DAY_S, Gate, said, states
+from tests.turns.support import DAY_S, Gate, data, said, states, until
 
 DAY_MS = DAY_S * 1000
 
@@ -145,6 +155,35 @@ async def test_an_input_from_inside_is_taken_during_an_open_and_a_drain(serve):
     assert texts(run) == ["first"] and read_run_status(run.dir)["wakeAt"] is not None
     await run.start()
     assert (await run.outcome("r2"))["text"] == "second" and len(run.entries("door.input")) == 2
+
+
+class Plain:
+    harness = "plain"
+
+    async def submit(self, input, ctx):
+        await ctx.run.append("got", input.data)
+        return True
+
+    async def abort(self, ctx):
+        return "idle"
+
+    async def close(self):
+        pass
+
+    def busy(self):
+        return False
+
+
+async def test_a_plain_hook_takes_ticks_but_nothing_for_later(serve):
+    run = await serve(echo)
+    await run.submit("x", "r1", at=run.now_ms() + DAY_MS)
+    await run.restart(App(Plain()))
+    assert ((await run.outcome("r1"))["state"], (await run.status())["wakeAt"]) == ("held", None)
+    with pytest.raises(ConflictError, match="Turns"):
+        await run.submit("x", at=run.now_ms() + DAY_MS)
+    await run.put_schedule("job", "x", every=DAY_S, data=[1])
+    run.skip(DAY_S)
+    await until(lambda: data(run, "got") == [[1]])
 
 
 async def test_a_run_that_is_not_served_says_where_to_submit(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 from pidd_serve import BadRequestError, ConflictError, MismatchError, QueueFullError, TransientError, fork_run
 from pidd_serve.testing import TestRun
 from pidd_serve.turns.preview import preview
+from tests.support import cli
 from tests.turns.support import DAY_S, Gate, data, eager, race
 
 
@@ -30,14 +31,13 @@ async def test_early_signals_are_taken_oldest_first_and_once(serve, replay):
 
 
 @pytest.mark.parametrize("upset", ["nothing", "restart", "crash"])
-async def test_a_signal_wakes_the_turn_that_waits_for_it_and_no_other(serve, upset):
+async def test_a_signal_wakes_the_turn_that_waits_for_it(serve, upset):
     run = await serve(paid)
     await run.turn("hello", "r1")
     if upset != "nothing":
         await getattr(run, upset)()
-    before = len(run.entries())
     await run.signal("other")
-    assert len(run.entries()) == before + 1
+    assert (await run.outcome("r1"))["signals"] == ["paid"]
     await run.signal("paid", [5])
     assert (await run.outcome("r1"))["data"] == {"got": [5]}
 
@@ -113,6 +113,45 @@ async def test_a_deploy_that_would_lose_a_received_signal_is_held(serve, name, s
     assert "'wait'" in held["message"]
 
 
+async def test_a_waiting_turn_gets_the_signal_that_a_deploy_has_named(serve):
+    run = await serve(paid)
+    await run.turn("go", "r1")
+    await run.restart(lambda t: t.receive("wait", "settled"))
+    await run.signal("settled", "yes")
+    assert (await run.outcome("r1"))["text"] == "yes"
+
+
+async def test_a_prune_keeps_what_is_still_to_come_and_frees_no_id(serve):
+    run = await serve(paid)
+    for id in "ab":
+        await run.signal("paid", id, id=id)
+    await run.turn("go")
+    await run.submit("go", "later", at=run.now_ms() + 2 * DAY_S * 1000)
+    await run.put_schedule("job", "go", every=3 * DAY_S)
+    run.skip(DAY_S)
+    await run._instance.prune(60)
+    assert [each["id"] for each in data(run, "door.signal")] == ["b"]
+    await run.signal("paid", "a", id="a")
+    await run.restart()
+    run.skip(2 * DAY_S)
+    assert (await run.outcome("later"))["data"] == {"got": "b"}
+    assert [tick["state"] for tick in await run.ticks("job")] == ["waiting"]
+
+
+async def test_a_redacted_signal_is_still_a_duplicate_and_is_received(serve, tmp_path):
+    run = await serve(paid)
+    await run.signal("paid", "card 4111-secret", id="id-4111-secret")
+    await run.put_schedule("job", "about 4111-secret", every=DAY_S)
+    await run.stop()
+    (tmp_path / "text").write_text("4111-secret")
+    assert cli("redact", run.dir, "--text-file", tmp_path / "text").returncode == 0
+    assert not any(b"4111-secret" in path.read_bytes() for path in (run.dir / "store").iterdir())
+    await run.start()
+    await run.signal("paid", "card 4111-secret", id="id-4111-secret")
+    assert (await run.turn("go"))["data"]["got"].startswith("card ")
+    assert (await run.turn("go"))["state"] == "waiting"
+
+
 async def test_a_fork_does_not_receive_what_its_source_will(tmp_path):
     async with TestRun(paid, tmp_path / "source") as source:
         await source.signal("paid", id="a")
@@ -155,7 +194,7 @@ async def test_a_time_out_is_stored_once_and_stands_on_every_pass(serve, kind, r
     due = (await run.turn("go", "r1"))["wakeAt"]
     run.skip(DAY_S - 60)
     await run.restart(patient(kind, timeout=1))
-    assert (await run.status())["wakeAt"] == due
+    assert ((await run.status())["wakeAt"], await preview(run.dir, run._app)) == (due, [])
     if in_time:
         await reply(run, kind)
     run.skip(120)

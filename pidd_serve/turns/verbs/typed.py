@@ -46,7 +46,12 @@ class Typed:
         except Exception as error:
             raise self._misfit(what, error) from None
         stored = encode_value(plain, what)
-        if (place := _first_loss(checked[0], self.load(stored, what), "it")) is not None:
+        loaded = self.load(stored, what)
+        try:
+            place = _first_loss(checked[0], loaded, "it")
+        except Exception:  # It cannot be compared, as an array cannot.
+            place = None
+        if place is not None:
             raise BadValueError(
                 f"{what} would not come back from JSON as the same {self._name}: {place} would differ. Look for a "
                 "secret, an excluded field, a validator that changes it, or a union whose members look alike."
