@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 from collections.abc import Callable
 from typing import Final
 
@@ -36,8 +37,9 @@ def main(args: argparse.Namespace) -> int:
         try:
             if not Layout(dir).has_run():
                 raise missing_run(dir)
-            if read_judged(Layout(dir), lambda _, restored: restored):
-                print(one_line(f"{dir}: a copy. It opens as restored, with its unfinished turns held."))
+            with contextlib.suppress(PiddError):  # The check itself has more to say about a damaged store.
+                if read_judged(Layout(dir), lambda _, restored: restored):
+                    print(one_line(f"{dir}: a copy. It opens as restored, with its unfinished turns held."))
             check(dir)
         except PiddError as error:  # One bad run must not hide the others.
             code = max(code, complain(error))

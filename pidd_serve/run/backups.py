@@ -45,13 +45,5 @@ def _copy_files(source: Layout, target: Layout, copier: TreeCopier, skip_in_stor
 
 def of_the_place(layout: Layout) -> list[Path]:
     """What says something about a directory, and not about the run or the host that is in it."""
-    locks = layout.lock, layout.supervisor_lock
-    return [
-        *locks,
-        layout.token_link,
-        layout.seen,
-        layout.moved,
-        layout.receipt,
-        layout.arriving,
-        layout.dir / "lost+found",
-    ]
+    notes = layout.lock, layout.supervisor_lock, layout.token_link, layout.seen, layout.moved, layout.receipt
+    return [*notes, layout.arriving, layout.incoming, layout.dir / "lost+found"]

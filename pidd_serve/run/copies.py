@@ -36,11 +36,11 @@ class Evidence:
 
     def cause(self, reads: Reads) -> Cause | None:
         """Why the run's next open is a restore. None for the original."""
+        run = reads.run()
         if self.seen.is_marked:
             return "marked"
         if self.seen.is_copy or not self._is_original(reads.identity()):
             return "copied"
-        run = reads.run()
         return "older" if Progress(run.generation, reads.newest_id(), run.holder is None) < self.seen.progress else None
 
     def _is_original(self, recorded: list[list[int]] | None) -> bool:

@@ -17,7 +17,7 @@ from pidd_serve.run.children import Children
 from pidd_serve.run.copies import Cause, Evidence
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.lock import DirectoryLock
-from pidd_serve.run.record import held_elsewhere, this_holder
+from pidd_serve.run.record import is_alive, this_holder
 from pidd_serve.run.run import Run
 from pidd_serve.run.state import OpenRun
 from pidd_serve.run.witness import Progress, Witness, mark_restored
@@ -49,6 +49,7 @@ class RunClaim:
         """Create the run if it is new, clear up after its last instance, and connect to its store."""
         layout = self._layout
         with _writing_to(layout):
+            evidence, self.restored = _examine(layout)
             children = self.children = await _without_orphans(layout)
             self.local_check = children.observe()
             await children.kill_and_wait()
@@ -63,8 +64,7 @@ class RunClaim:
                 await self._create(children, seed, id, from_dir, clock)
             layout.creating.unlink(missing_ok=True)
             layout.moved.unlink(missing_ok=True)  # Of a move that was cut before the run had left.
-            evidence = self._evidence = Evidence(layout)
-            self.restored = outside.read(layout.store, evidence.cause)
+            evidence = self._evidence = evidence or Evidence(layout)
             if self.restored:  # Opening the store wipes out some of the evidence, and we may die before we act on it.
                 mark_restored(layout)
         store = self._store = await Store.open(layout.store, layout.lock, clock)
@@ -84,7 +84,7 @@ class RunClaim:
             generation=run.generation,
             status="running" if before.status == "sleeping" else before.status,
             holder=this_holder(),
-            address=address or before.address,
+            address=address or (None if self.restored else before.address),
             identity=self._evidence.identity,
         )
         tx.after.append(self._begin_witnessing)
@@ -165,17 +165,25 @@ async def kill_orphans(layout: Layout) -> None:
     lock = DirectoryLock(layout)
     try:
         with _writing_to(layout):
+            _examine(layout)
             await _without_orphans(layout)
     finally:
         lock.release()
 
 
+def _examine(layout: Layout) -> tuple[Evidence | None, Cause | None]:
+    """Check a claimed run, if there is one, and tell whether it is a copy."""
+    if not layout.has_run():
+        return None, None
+    evidence = Evidence(layout)
+    cause, holder = outside.checked_read(layout.store, lambda reads: (evidence.cause(reads), reads.run().holder))
+    if cause and holder and is_alive(holder):  # The children on record are the original's, and no orphans.
+        layout.children.unlink(missing_ok=True)
+    return evidence, cause
+
+
 async def _without_orphans(layout: Layout) -> Children:
-    """Check a claimed run, and kill the children that its last instance left."""
-    if layout.has_run():
-        outside.check(layout.store)
-        if layout.children.exists() and held_elsewhere(layout):  # They are the original's, and no orphans.
-            layout.children.unlink()
+    """Kill the children that a claimed run's last instance left."""
     children = Children(layout.children)
     if survivors := await children.kill_orphans():
         raise HeldError(

@@ -45,8 +45,9 @@ def read_run_status(dir: StrPath) -> RunRecord | None:
 def record_of(layout: Layout, reads: Reads, restored: Cause | None) -> RunRecord:
     run, holder = reads.run(), None
     if run.holder:
-        alive = not restored and _alive(run.holder)  # A copy's holder is the original's.
-        holder = Holder(pid=run.holder["pid"], boot=run.holder["boot"], address=run.address, alive=alive)
+        # A copy's holder is the original's.
+        address, alive = (None, False) if restored else (run.address, is_alive(run.holder))
+        holder = Holder(pid=run.holder["pid"], boot=run.holder["boot"], address=address, alive=alive)
     return RunRecord(
         run=run.name or layout.dir.name,
         status=run.status,
@@ -57,19 +58,12 @@ def record_of(layout: Layout, reads: Reads, restored: Cause | None) -> RunRecord
     )
 
 
-def held_elsewhere(layout: Layout) -> bool:
-    """Whether this is a copy of a run whose instance still lives."""
-
-    def look(reads: Reads, restored: Cause | None) -> bool:
-        holder = reads.run().holder
-        return bool(restored and holder and _alive(holder))
-
-    return bool(read_judged(layout, look))
-
-
 def read_address(dir: StrPath) -> str | None:
-    """Where the run was last served: `http://HOST:PORT` or `unix:PATH`. A host may still listen there."""
-    return read_store(Layout(dir), lambda reads: reads.run().address)
+    """Where the run was last served: `http://HOST:PORT` or `unix:PATH`. A host may still listen there.
+
+    A copy has none until it is served, or a client that is given its directory would reach the original.
+    """
+    return read_judged(Layout(dir), lambda reads, restored: None if restored else reads.run().address)
 
 
 def door_entries(dir: StrPath, request_id: str) -> list[Json]:
@@ -127,7 +121,7 @@ def this_holder() -> StoredHolder:
     return {"pid": os.getpid(), "boot": system.boot_id(), "started": me.started if me else None}
 
 
-def _alive(holder: StoredHolder) -> bool:
+def is_alive(holder: StoredHolder) -> bool:
     found = system.process(holder["pid"]) if holder["boot"] == system.boot_id() else None
     return found is not None and found.started == holder["started"] and not found.zombie
 

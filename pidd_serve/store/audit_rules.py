@@ -136,9 +136,16 @@ class Line:
         self._later: dict[str, bool] = {}  # Those whose `at` has not come, and whether each is a steer.
         self._under_way: set[str] = set()
         self._new_steer: str | None = None  # A steer is queued by the commit that admits it. Resumed, it is none.
+        self._to_be_held: set[str] = set()  # Those that were open when the run was restored.
 
     def take(self, kind: str, data: Json) -> Iterator[Broken]:
-        if kind == "door.input":
+        if kind == "door.turn" and data["requestId"] in self._to_be_held:
+            self._to_be_held.remove(data["requestId"])
+            if data["state"] != "held":
+                yield "effect-once", f"{data['requestId']!r} was open when the run was restored, and is not held"
+        if kind == "door.restored":
+            self._to_be_held = {*self._steers, *self._follow_ups, *self._later, *self._under_way}
+        elif kind == "door.input":
             self._new_steer = data["requestId"] if data["whenBusy"] == "steer" else None
         elif kind == "door.turn" and data["state"] == "queued" and "wakeAt" in data:
             self._later[data["requestId"]] = data["requestId"] == self._new_steer

@@ -27,12 +27,17 @@ def read(path: Path, query: Callable[[Reads], T]) -> T:
 
 def check(path: Path) -> None:
     """Refuse a store that must not be opened for writing. Its bytes stay as they are."""
+    checked_read(path, Reads.run)
 
-    def look(db: sqlite3.Connection) -> None:
+
+def checked_read(path: Path, query: Callable[[Reads], T]) -> T:
+    """A `check` and a `read`, for the cost of one connection."""
+
+    def look(db: sqlite3.Connection) -> T:
         schema.check_health(db, path)
-        Reads(db).run()
+        return query(Reads(db))
 
-    read_raw(path, look)
+    return read_raw(path, look)
 
 
 def copy(source: Path, target: Path, amend: Callable[[Tx], object]) -> None:

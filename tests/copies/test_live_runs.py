@@ -49,6 +49,7 @@ def test_a_copy_of_a_live_run_pays_nothing_and_leaves_the_originals_children_alo
     child = int(runs.reached("child", 2)[0])
     subprocess.run(["sh", "-ec", WAYS[way].replace("python", sys.executable)], cwd=runs.root, check=True)
     assert read_run_status(runs.root / "copy")["holder"]["alive"] is False
+    assert cli("send", runs.root / "copy", "astray").returncode != 0, "it must not reach the original"
 
     copy = runs.start(dir=runs.root / "copy")
     assert is_alive(child)

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from tests.support import HANG_S
-from tests.support.tools import ROOT, need
+from tests.support import HANG_S, cli
+from tests.support.tools import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -17,15 +17,14 @@ def test_the_example_passes_its_own_checks(name):
     subprocess.run([sys.executable, ROOT / "examples" / name], check=True, timeout=HANG_S)
 
 
-@pytest.mark.real
 def test_a_backup_of_a_live_run_can_be_served(runs):
-    need("sqlite3")
-    recipe = re.search(r"## Backups.*?```sh\n.*?\n(.*?)```", (ROOT / "docs/operations.md").read_text(), re.S)[1]
-    live = runs.start()
+    recipe = re.search(r"## Back up.*?```sh\n(.*?)\n", (ROOT / "docs/backups.md").read_text(), re.S)[1]
+    live = runs.start(dir=runs.root / "runs/demo")
     before = live.turn("before")["answer"]
-    (runs.dir / "work/notes").write_text("kept")
-    backup = runs.root / "backup"
-    subprocess.run(["sh", "-ec", f"run={runs.dir} copy={backup}\n{recipe}"], check=True)
+    (runs.root / "runs/demo/work/notes").write_text("kept")
+    _, *words = recipe.partition("#")[0].split()
+    assert cli(*words, cwd=runs.root).returncode == 0
+    backup = runs.root / words[-1]
     live.turn("after")
 
     restored = runs.start(dir=backup)

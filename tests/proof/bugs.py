@@ -115,7 +115,7 @@ BUGS = {
         "run.holder is None) < self.seen.progress",
         "run.holder is None) < Progress()",
         "tests/copies/test_detection.py::test_a_backup_that_is_put_back_pays_nothing_again",
-        "'held', 'restored'",
+        "'queued' != 'held'",
     ),
     "skip-the-digest-check": Bug(
         "if stored.digest in (None, self._digest):",

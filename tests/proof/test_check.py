@@ -91,6 +91,13 @@ def resume_with_accept(damage, reason):
     damage.turn("ask", "queued", accepted=["pay"])
 
 
+def go_on_after_a_restore(damage):
+    [(id,)] = damage.sql("SELECT max(id) + 1 FROM entries")
+    entry = {"id": id, "kind": "door.restored", "at": 1, "data": {"cause": "copied", "turns": 3}}
+    damage.sql("""INSERT INTO entries VALUES (?, 0, '"door.restored"', NULL, ?)""", id, json.dumps(entry))
+    damage.turn("ask", "running")
+
+
 def unindex(damage):
     with closing(sqlite3.connect(damage.store)) as db:
         db.executescript(
@@ -101,6 +108,7 @@ def unindex(damage):
 # What is done to the store, the rule that it breaks, and words from the finding.
 FAULTS = [
     (unindex, "integrity", "open_requests"),
+    (go_on_after_a_restore, "effect-once", "is not held"),
     (lambda d: d.sql("DELETE FROM entries WHERE id = 5"), "never-erased", "from 5 to 5"),
     (lambda d: d.sql("DELETE FROM requests WHERE request_id = 'paid'"), "never-erased", "taken again"),
     (lambda d: d.sql("DELETE FROM entries WHERE request = (SELECT max(seq) FROM requests)"), "never-erased", "knows"),
