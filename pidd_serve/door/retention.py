@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 # A steady run would soon take a smaller share of free pages again.
 _SHRINK_AT_SHARE: Final = 0.25
+# Of the time, for sweeps that drop nothing.
+_MOST_IDLE_SHARE: Final = 0.05
 
 
 class Retention:
@@ -51,15 +53,17 @@ class Retention:
         self._context.tasks.start(self._sweep(age_s))
 
     async def _sweep(self, age_s: float) -> None:
-        context, began = self._context, self._context.clock.now_ms()
+        context, began_ms, began, dropped = self._context, self._context.clock.now_ms(), time.monotonic(), 0
         try:
-            await self.prune(age_s, _SHRINK_AT_SHARE)
+            dropped = (await self.prune(age_s, _SHRINK_AT_SHARE)).entries
         except PiddError as error:
             if not (context.stop.reason or context.store.closed):
                 logs.warning("pruning failed", cause=error.message)
         interval_s = min(max(age_s / 10, MIN_SWEEP_INTERVAL_S), MAX_SWEEP_INTERVAL_S)
+        if not dropped:  # Walking over what must stay may take long, and must not keep the run from ever parking.
+            interval_s = max(interval_s, (time.monotonic() - began) / _MOST_IDLE_SHARE)
         if not context.stop.reason:
-            context.timers.add(after_ms(began, interval_s), lambda: self.keep_only(age_s))
+            context.timers.add(after_ms(began_ms, interval_s), lambda: self.keep_only(age_s))
 
     async def _paced(self, work: Awaitable[T]) -> T:
         """Rest for as long as a slice took, so that turns have the store to themselves half of the time."""
