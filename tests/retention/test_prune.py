@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 
 import pytest
 
@@ -143,6 +144,20 @@ async def test_an_answer_stays_until_its_caller_has_it(runs):
         await run.start()
         callee.skip(3600)
         assert (await run.outcome(run.entries()[0]["data"]["requestId"]))["text"] == "yes"
+
+
+async def test_a_webhook_that_was_not_sent_outlives_its_turn(runs):
+    (secret := runs.root / "secret").write_text("whsec_" + "A" * 32)
+    secret.chmod(0o600)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        options = {"webhook": f"http://127.0.0.1:{deaf.getsockname()[1]}/", "webhook_secret_file": secret}
+        async with TestRun(app, runs.dir, replay=False, **options) as run:
+            await run._instance.submit({"requestId": "r1", "content": "hello", "wait": True})
+    assert (await prune_parked(Layout(runs.dir), 0)).requests == 1
+    async with TestRun(app, runs.dir, webhooks=True) as run:
+        run.skip(3600)
+        assert [(each["type"], each["data"]["requestId"]) for each in await run.webhooks()] == [("turn.done", "r1")]
 
 
 async def test_a_plain_hooks_failure_keeps_its_status(runs):
