@@ -149,7 +149,7 @@ class Instance:
 
     def activity(self) -> views.Activity:
         """What a park would have to wait for."""
-        waking = self._wake.running or self._is_pruning()
+        waking = self._wake.running or self._outgoing.busy or self._is_pruning()
         return views.activity(self.context, self._driver, self._outgoing.entrusted(), waking=waking)
 
     def _is_pruning(self) -> bool:

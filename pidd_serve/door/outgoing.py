@@ -42,6 +42,10 @@ class Outgoing:
     def entrusted(self) -> set[str]:
         return self._sender.entrusted() if self._sender else set()
 
+    @property
+    def busy(self) -> bool:
+        return self._sender is not None and self._sender.expects_receipt
+
     async def close(self) -> None:
         if self._sender:
             await self._sender.close()

@@ -41,7 +41,7 @@ class Fleet:
         self.options = options
         self.catalog = Catalog(root, self, self._look_at_deadlines)
         self.room, self.totals, self.tasks = Room(max_live), Totals(), Tasks()
-        self.post_office = PostOffice(self.catalog, options, self.tasks, self.__contains__)
+        self.post_office = PostOffice(self.catalog, options, self.tasks, self.__contains__, max_live)
         self._shared = Shared(options, tokens, self.catalog, code, self.room, self.totals, self.tasks, self.post_office)
         self._supervised: set[HostedRun] = set()
         self._woken: set[HostedRun] = set()  # By a deadline, and still without an instance.

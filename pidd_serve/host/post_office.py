@@ -25,7 +25,8 @@ T = TypeVar("T")
 # Sends a request to a run, here or on a peer: its name, the method, the route and the body.
 Send: TypeAlias = Callable[[str, str, str, Json | None], Awaitable[tuple[int, Json]]]
 
-# Of a wide fan-out, only so many runs queue for an instance ahead of a client's.
+# Of a wide fan-out, only so many runs queue for an instance ahead of a client's. They are also kept to half
+# of the room, so that those who must make way are the callees that have answered, and not their caller.
 _WAKES_AT_ONCE: Final = 16
 # Between the checks of two calls, so that thousands of them leave the front to its clients.
 _CHECK_PAUSE_S: Final = 0.02
@@ -36,11 +37,14 @@ _CHECK_WAIT_S: Final = 1.0
 class PostOffice:
     _send: Send
 
-    def __init__(self, catalog: Catalog, options: Options, tasks: Tasks, is_live: Callable[[str], bool]) -> None:
+    def __init__(
+        self, catalog: Catalog, options: Options, tasks: Tasks, is_live: Callable[[str], bool], room: int
+    ) -> None:
         self._catalog, self._options, self._tasks, self._is_live = catalog, options, tasks, is_live
         self._switchboard = Switchboard(self._hand)
         self.errands = Errands(tasks, self._deliver, self._wake)
-        self._wakes, self._posts = asyncio.Semaphore(_WAKES_AT_ONCE), asyncio.Semaphore(MAX_POSTS_AT_ONCE)
+        self._wakes = asyncio.Semaphore(max(1, min(_WAKES_AT_ONCE, room // 2)))
+        self._posts = asyncio.Semaphore(MAX_POSTS_AT_ONCE)
         self._callers: set[str] = set()  # The index hears of a run's calls only when it parks.
         self._checks: dict[str, asyncio.Task[None]] = {}
 
@@ -51,20 +55,19 @@ class PostOffice:
     async def inquire(self, name: str, letter: Json) -> Mapping[str, object]:
         """Answer for a run of ours from its store."""
         caller, id, max_bytes = letter["from"], letter["id"], self._options.max_body
-        layout = self._catalog.root.run(name)
 
-        def look() -> letters.Standing | None:
-            return read_judged(
-                layout,
-                lambda reads, restored: None if restored else letters.standing(reads, name, caller, id, max_bytes),
-            )
+        def look(reads: Reads, restored: Cause | None) -> letters.Standing | None:
+            return None if restored else letters.standing(reads, name, caller, id, max_bytes)
 
-        try:
-            found = await asyncio.to_thread(look)
-        except PiddError as error:
-            raise UnavailableError(f"The run cannot be read. {error.message}") from None
-        if found is None:  # It is a copy that has yet to be opened, which makes it report.
+        async def read() -> letters.Standing | None:
+            try:
+                return await asyncio.to_thread(read_judged, self._catalog.root.run(name), look)
+            except PiddError as error:
+                raise UnavailableError(f"The run cannot be read. {error.message}") from None
+
+        if (found := await read()) is None:  # A copy tells the truth only once it has been opened.
             await self._wake(name)
+            found = await read()
         return found or {}
 
     async def last_letters(self, name: str) -> list[tuple[str, Json]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import random
 from typing import Final
@@ -19,6 +20,8 @@ from pidd_serve.util.clock import after_ms
 _FIRST_RETRY_S: Final = 1.0
 # A run that parks while its host delivers comes back for the receipt after this long. The host may have died.
 _AWAY_S: Final = 5.0
+# A receipt is usually quick, and to park without it costs a wake. So a run keeps its place this long after any news.
+_LINGER_S: Final = 0.25
 # What a stop spares for a post that is under way. Whatever is left goes out with the next instance.
 _LAST_POSTS_S: Final = 1.0
 
@@ -28,11 +31,16 @@ class Sender:
         self._context, self._carrier = context, context.carrier
         self._under_way: dict[str, tuple[Message, Parcel]] = {}  # By channel. Only jobs change it.
         self._timer: int | None = None
+        self._lingering: asyncio.TimerHandle | None = None
         self._look_posted = self._looked = self._closed = False
 
     def entrusted(self) -> set[str]:
         """The timers that need no process, because the host is seeing to their messages."""
         return {OUTBOX_TIMERS + channel for channel in self._under_way} if self._carrier else set()
+
+    @property
+    def expects_receipt(self) -> bool:
+        return bool(self._lingering and self._under_way)
 
     def look(self) -> None:
         """Start whatever is due."""
@@ -48,6 +56,15 @@ class Sender:
         elif context.stop.reason == "park":
             context.store.defer(self._leave_with_host)
         self._closed = True
+
+    def _linger(self) -> None:
+        def give_up() -> None:
+            self._lingering = None
+            self._context.changes.notify()
+
+        if self._lingering:
+            self._lingering.cancel()
+        self._lingering = self._context.loop.call_later(_LINGER_S, give_up)
 
     def _is_posting(self) -> bool:
         due = self._context.state.deadlines.get(OUTBOX_TIMERS + WEBHOOKS)
@@ -80,6 +97,7 @@ class Sender:
         context = self._context
 
         def on_receipt(receipt: Receipt) -> None:
+            self._linger()
             context.store.post(lambda tx: self._record(tx, message, parcel.failures, receipt))
 
         async def post_it() -> None:
@@ -88,6 +106,7 @@ class Sender:
             on_receipt(await post(context.options, parcel))
 
         if self._carrier:
+            self._linger()
             self._carrier.carry(parcel, on_receipt)
         elif parcel.channel == WEBHOOKS:
             context.tasks.start(post_it())
