@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Final, TypeAlias, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from typing import Any, Final, TypeAlias, TypeVar
 
 from pidd_serve.door.outbox import letters
 from pidd_serve.door.outbox.switchboard import Switchboard
@@ -19,19 +19,19 @@ from pidd_serve.protocol.wire import Json
 from pidd_serve.run.record import read_judged, read_store
 from pidd_serve.store import calls
 from pidd_serve.store.reads import Reads
-from pidd_serve.util.tasks import Tasks
+from pidd_serve.util.tasks import Tasks, finish_within
 
 T = TypeVar("T")
 # Sends a request to a run, here or on a peer: its name, the method, the route and the body.
-Send: TypeAlias = Callable[[str, str, str, Json | None], Awaitable[tuple[int, Json]]]
+Send: TypeAlias = Callable[[str, str, str, Json | None], Coroutine[Any, Any, tuple[int, Json]]]
 
 # Of a wide fan-out, only so many runs queue for an instance ahead of a client's. They are also kept to half
 # of the room, so that those who must make way are the callees that have answered, and not their caller.
 _WAKES_AT_ONCE: Final = 16
 # Between the checks of two calls, so that thousands of them leave the front to its clients.
 _CHECK_PAUSE_S: Final = 0.02
-# A check that takes longer goes on by itself, so that a peer which hangs holds up no other.
-_CHECK_WAIT_S: Final = 1.0
+# A wake or a check that takes longer goes on by itself, so that a peer which hangs holds up no other.
+_PATIENCE_S: Final = 2.0
 
 
 class PostOffice:
@@ -101,7 +101,9 @@ class PostOffice:
         wakes = letter["type"] in letters.INPUT_TYPES and not self._is_live(name)
         while True:
             async with self._wakes if wakes else contextlib.nullcontext():
-                status, reply = await self._send(name, "POST", letters.ROUTE, letter)
+                sending = self._tasks.start(self._send(name, "POST", letters.ROUTE, letter))
+                await finish_within(_PATIENCE_S, [sending])
+            status, reply = await sending
             if reply.get("error") != OpeningError.code:  # That says only that the wait for room has been long.
                 return status, reply
 
@@ -126,7 +128,7 @@ class PostOffice:
         self._callers.discard(name)
         for call in await self._read(name, letters.delivered_calls) or ():
             self._callers.add(name)
-            await asyncio.wait([self._checks.get(call.id) or self._start_check(name, call)], timeout=_CHECK_WAIT_S)
+            await finish_within(_PATIENCE_S, [self._checks.get(call.id) or self._start_check(name, call)])
             await asyncio.sleep(_CHECK_PAUSE_S)
         if await self._read(name, calls.any_open):
             self._callers.add(name)

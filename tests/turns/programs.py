@@ -1,4 +1,4 @@
-"""Random turn programs. Their steps, asks, receives, sleeps and time-outs end only when the test says so."""
+"""Random turn programs. Their steps, asks, calls, receives, sleeps and time-outs end only when the test says so."""
 
 import asyncio
 import contextlib
@@ -8,6 +8,7 @@ import random
 from pidd_serve import StepFailed, retrying
 
 LEAVES = ["step", "step", "failing", "effect", "effect", "effect", "ask", "sleep", "receive", "expiring", "retrying"]
+LEAVES += ["call", "send"]
 SHAPES = [
     "sequence",
     "gather",
@@ -55,6 +56,7 @@ class World:
         self.deadlines = {}
         self.tried = set()
         self.signals = 0
+        self.sent = {}  # The id of each input for another run.
         self.open = {}  # What the present pass waits for: by name, its kind and how to end it.
 
     def rank(self, name):
@@ -65,6 +67,13 @@ class World:
             self.repeated.append(name)
         self.effects[name] = args
         return list(args)
+
+    def take(self, letter):
+        """A letter may come twice, but not under another id."""
+        name = letter["content"]
+        if self.sent.setdefault(name, letter["id"]) != letter["id"]:
+            self.repeated.append(name)
+        self.effects[name] = letter["data"]
 
     @contextlib.contextmanager
     def waiting(self, name, kind, end=None):
@@ -150,6 +159,10 @@ class Program:
         if kind == "receive":  # All of a turn's wait for one name, so they compete.
             with world.waiting(name, "receive"):
                 return self.log.append(f"{name}:{await t.receive(name, t.request_id)}")
+        if kind == "call":
+            with world.waiting(name, "call"):
+                answer = await t.call(name, "other", name, data=[self.seats.pop(0), self.count])
+            return self.log.append(f"{name}:{answer}")
         if kind == "retrying":
             return self.log.append(repr(await t.step(name, retrying(world.flaky, delay=0), name)))
         if kind in ("sleep", "expiring"):
@@ -178,6 +191,8 @@ class Program:
         changed = key in self.world.effects
         if kind == "effect":
             return await t.effect(key, act, key, self.seats.pop(0), self.count)
+        if kind == "send":
+            return bool(await t.send(key, "other", key, data=[self.seats.pop(0), self.count]))
         if kind == "clock":
             now = 1000 + changed
             return await t.effect(key, lambda: act(key, now))

@@ -1,11 +1,15 @@
 """Each random program runs straight through, and again with a restart after every commit that stores something."""
 
 import asyncio
+import json
 import random
 
 import pytest
 
 from pidd_serve import PiddError
+from pidd_serve.door import letterbox
+from pidd_serve.door.outbox import letters
+from pidd_serve.protocol.parcels import Receipt
 from pidd_serve.turns.endings import Interrupted
 from tests.support import HANG_S
 from tests.turns.programs import Program, World, tree
@@ -26,6 +30,12 @@ class Conductor:
     def __init__(self, run, chance):
         self.run, self.chance = run, chance
         self.restarts = 0
+        run._neighbours.carry = self.carry
+
+    def carry(self, parcel, on_receipt):
+        """The test stands in for the run that is called."""
+        self.world.take(json.loads(parcel.body))
+        on_receipt(Receipt("delivered"))
 
     async def play(self, world, root, request_id, *, restarting):
         self.world, self.root, self.restarting, self.stored = world, root, restarting, set()
@@ -92,7 +102,7 @@ class Conductor:
         choices = world.open.keys() - {name for _, name in sleeps[1:]}
         choices -= {name for name, (kind, _) in world.open.items() if kind == "ask" and name not in asks}  # Held back.
         waiting = {verb.name for verb in instance._driver._pass.scheduler.pending.waiting}
-        choices -= {name for name, (kind, _) in world.open.items() if kind == "receive" and name not in waiting}
+        choices -= {name for name, (kind, _) in world.open.items() if kind in ("receive", "call")} - waiting
         # A time-out is not durable, so one that has fired fires again in each replay.
         again = [name for name in world.ended if name in choices and name.endswith("~")]
         name = again[0] if again else min(choices, key=world.rank)
@@ -103,6 +113,10 @@ class Conductor:
         kind, end = world.open.pop(name)
         if kind == "ask":
             await instance.answer(asks[name], "yes")
+        elif kind == "call":
+            done = letters.letter("report", "other", world.sent[name], outcome="done", value=world.effects[name])
+            failed = letters.failure("other", world.sent[name], "CallFailed", name)
+            await letterbox.receive(instance, failed if world.rank(f"luck of {name}") < 0.2 else done)
         elif kind == "sleep":
             self.run.skip(sleeps[0][0] - world.now + 50)
             world.now = sleeps[0][0] + 50
