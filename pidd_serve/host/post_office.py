@@ -16,6 +16,7 @@ from pidd_serve.limits import CALL_CHECK_S, MAX_POSTS_AT_ONCE
 from pidd_serve.options import Options
 from pidd_serve.protocol.parcels import INPUTS, WEBHOOKS, Parcel, Receipt
 from pidd_serve.protocol.wire import Json
+from pidd_serve.run.copies import Cause
 from pidd_serve.run.record import read_judged, read_store
 from pidd_serve.store import calls
 from pidd_serve.store.reads import Reads

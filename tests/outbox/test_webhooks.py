@@ -11,15 +11,29 @@ import pytest
 
 from pidd_serve import App, Turns, create_asgi_app
 from pidd_serve.door.instance import Instance
-from pidd_serve.door.outbox import posting
+from pidd_serve.door.outbox import posting, sender
 from pidd_serve.door.spec import RunSpec
 from pidd_serve.errors import UsageError
 from pidd_serve.limits import MAX_WEBHOOK_BYTES, MAX_WEBHOOK_RETRY_S, WEBHOOK_GIVE_UP_S
 from pidd_serve.options import checked_options
 from pidd_serve.testing import TestRun
+from pidd_serve.util.clock import Clock, now_ms
 from tests.outbox.receiver import HANG, new_secret
 from tests.outbox.test_calls import relay
 from tests.support import HANG_S
+
+
+class StillClock(Clock):
+    """Only `skip` moves it, so that no retry falls due because the machine is slow."""
+
+    def __init__(self):
+        self._now_ms = now_ms()
+
+    def now_ms(self):
+        return self._now_ms
+
+    def skip(self, seconds):
+        self._now_ms += int(seconds * 1000)
 
 
 class Alone:
@@ -44,7 +58,7 @@ class Alone:
 
 @contextlib.asynccontextmanager
 async def alone(runs, app=relay["app"], **options):
-    instance = Instance(RunSpec(str(runs.dir), checked_options(**options)))
+    instance = Instance(RunSpec(str(runs.dir), checked_options(**options)), clock=StillClock())
     life = asyncio.create_task(instance.serve(app))
     await instance.ready()
     try:
@@ -94,7 +108,8 @@ async def test_a_plain_hook_has_them_too(runs):
         assert [event["type"] for event in await run.webhooks()] == ["turn.done"]
 
 
-async def test_the_standards_library_verifies_a_post_with_each_secret_of_a_rotation(runs, receiver):
+async def test_the_standards_library_verifies_a_post_with_each_secret_of_a_rotation(runs, receiver, monkeypatch):
+    monkeypatch.setattr(sender, "_LAST_POSTS_S", HANG_S)
     async with alone(runs, **receiver.options) as run:
         await run.turn("one", "Grüße \u2028 \ud800"), await run.rest()
         receiver.secret_file.write_text(f"\ufeff{(second := new_secret()).rstrip('=')} \r\n\r\n{receiver.secret}")
