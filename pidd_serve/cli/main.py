@@ -10,7 +10,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Any, Final, NoReturn
+from typing import Any, Final, NoReturn, cast
 
 from pidd_serve.errors import PiddError, UsageError
 from pidd_serve.util.terminal import one_line
@@ -99,9 +99,13 @@ def _load(name: str) -> Any:
     """What is imported stays for good. Looking for garbage among it would only slow the start."""
     collecting = gc.isenabled()
     gc.disable()
+    # Where watchfiles is installed, uvicorn imports it and anyio for a reloader that we never use.
+    hidden = sys.modules.setdefault("watchfiles", cast(Any, None)) is None
     try:
         return importlib.import_module(f"pidd_serve.cli.{name}")
     finally:
+        if hidden:
+            del sys.modules["watchfiles"]
         gc.freeze()
         if collecting:
             gc.enable()

@@ -91,6 +91,8 @@ def test_only_what_nothing_can_announce_is_polled():
     polling = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("pidd_serve/**/*.py") if _polls(path)}
     assert polling == {
         "pidd_serve/door/plain.py",  # A plain hook's busy().
+        "pidd_serve/host/registry.py",  # For a command: another process that starts or stops.
+        "pidd_serve/run/redaction.py",  # For a command: another program that has the store open.
         "pidd_serve/run/children.py",  # The death of a process that is not our child.
         "pidd_serve/store/writer.py",  # Another program's lock.
     }

@@ -28,7 +28,7 @@ STATES = get_args(states.TurnState)
 # Written out from the docs, so that a slip in the table shows.
 MOVES_OF_A_TURN = {
     None: {"queued"},
-    "queued": {"running", "aborted"},
+    "queued": {"queued", "running", "aborted", "held"},  # Queued again when its `at` comes, and held by a restore.
     "running": {"waiting", "done", "failed", "aborted", "held"},
     "waiting": {"waiting", "running", "done", "failed", "aborted", "held"},
     "failed": {"queued", "aborted"},
@@ -129,6 +129,8 @@ def is_written(tx, old, new):
 def passes_the_checker(old, new):
     life = Life()
     life.input, life.status, life.turn = 1, "ACCEPTED", {"state": old}
+    if old == new == "queued":
+        life.turn["wakeAt"] = 1
     return not list(life.take(2, "door.turn", {"state": new}))
 
 

@@ -52,8 +52,8 @@ BUGS = {
         "FileNotFoundError.*brief.txt",
     ),
     "ignore-the-fence": Bug(
-        "!= (self.generation,)",
-        "is None",
+        "if generation != self.generation:",
+        "if generation is None:",
         "tests/run/test_fence.py::test_every_write_after_a_loss_is_fenced",
         "DID NOT RAISE",
     ),

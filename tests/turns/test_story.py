@@ -94,12 +94,12 @@ def test_it_says_what_a_turn_waits_for_and_users_text_cannot_drive_the_terminal(
 
 def test_it_offers_no_resume_for_a_plain_hooks_turn():
     held = {
-        "id": 3,
+        "id": 1,
         "at": 0,
         "kind": "door.turn",
         "data": {"requestId": "r1", "state": "held", "reason": "process_lost"},
     }
     assert (
         JournalText(Commands("run", None)).tell(held)
-        == "1970-01-01T00:00:00Z #3 r1 is held: its process was lost (process_lost)\n"
+        == "1970-01-01T00:00:00Z #1 r1 is held: its process was lost (process_lost)\n"
     )
