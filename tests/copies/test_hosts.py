@@ -9,6 +9,7 @@ import pytest
 from tests.copies.shop import command
 from tests.host.hosts import DESK, QUICK_PARKS, Host, refusal
 from tests.support import until
+from tests.support.files import sql
 
 pytestmark = pytest.mark.slow
 WITH_WORK = {"asker": "asking", "done": "idle", "sleeper": "sleeping"}
@@ -29,6 +30,14 @@ def host(runs):
 
 def sh(script, runs):
     subprocess.run(["sh", "-ec", script], cwd=runs.root, check=True)
+
+
+def fold_logs(host):
+    """An instance that closes beside a reader leaves its last commits in the log, which some of these copies omit."""
+    for dir in (host.root / "runs").iterdir():
+        until(
+            lambda dir=dir: sql(dir, "SELECT 1 FROM run") or not list(dir.glob("store/*-wal")), "the log is folded in"
+        )
 
 
 def check_restored(host):
@@ -70,10 +79,12 @@ PUT_BACK = {
 
 @pytest.mark.parametrize("how", PUT_BACK)
 def test_a_hosts_directory_that_is_put_back_by_hand_lists_its_runs_as_held(runs, host, how):
+    fold_logs(host)
     sh("cp -a root old", runs)
     for name in ("asker", "sleeper"):
         host.run(name).post("/abort")
     assert host.process.stop() == 0
+    fold_logs(host)
     sh(PUT_BACK[how], runs)
     check_restored(Host(runs, *QUICK_PARKS))
 
