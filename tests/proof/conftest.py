@@ -54,6 +54,7 @@ def before(tmp_path_factory):
             with Keeper(root, chapter.app, *chapter.args) as keeper:
                 chapter.play(keeper)
                 chapter.end(keeper)
+                chapter.interlude(keeper.runs)
             states.append(root)
         return states[list(CHAPTERS).index(name)]
 

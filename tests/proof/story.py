@@ -238,10 +238,9 @@ def signals(keeper):
     keeper.call("PUT", "/schedules/daily", json={"content": "daily", "data": [3], "every": 3600})
 
 
-def downtime(keeper):
+def downtime(runs):
     """To a schedule, this is a day without an instance."""
-    keeper.drain()
-    with contextlib.closing(sqlite3.connect(Layout(keeper.runs.dir).store)) as db, db:
+    with contextlib.closing(sqlite3.connect(Layout(runs.dir).store)) as db, db:
         db.execute("UPDATE timers SET due = due - 86400000 WHERE key = 'schedule:daily'")
 
 
@@ -267,6 +266,7 @@ class Chapter(NamedTuple):
     end: Callable = Keeper.drain
     app: str = TURNS_APP
     more_args: tuple = ()
+    interlude: Callable = lambda runs: None  # What befalls the stopped run before the next chapter.
 
     @property
     def args(self):
@@ -281,7 +281,7 @@ CHAPTERS = {
     "interruptions": Chapter(interruptions),
     "continuation": Chapter(continuation, Keeper.kill),
     "recovery": Chapter(recovery),
-    "signals": Chapter(signals, downtime),
+    "signals": Chapter(signals, interlude=downtime),
     "ticks": Chapter(ticks),
     "plain": Chapter(plain, app=PLAIN_APP, more_args=("--submit-timeout", "0.2")),
 }
