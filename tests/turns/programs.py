@@ -168,7 +168,7 @@ class Program:
         if kind in ("sleep", "expiring"):
             seconds = 100 * int(1e6 * world.rank(f"length of {name}") + 1)
             # Or this is a `finally` in a pass that is ending, and it starts nothing.
-            if not (t.stop_requested.is_set() or t._context.store.fence):
+            if t._pass.is_running() and not t._context.store.fence:
                 world.deadlines.setdefault(name, world.now + seconds)
             with world.waiting(name, "sleep"), contextlib.suppress(TimeoutError):
                 if kind == "sleep":

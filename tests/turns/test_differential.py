@@ -150,6 +150,14 @@ async def test_a_deterministic_program_does_the_same_and_is_never_held(both_ways
         assert (outcome["state"], got) == ("done", expected), f"seed {seed}: {outcome.get('message')}"
 
 
+async def test_all_branches_of_a_step_start_before_a_replay_gives_one_its_result(both_ways, monkeypatch):
+    inside = "nested", [("effect", []), ("call", [])]
+    monkeypatch.setitem(globals(), "tree", lambda seed, changing: ("loop", [inside]))
+    for seed in range(6):
+        expected, got, outcome = await both_ways(seed, changing=False)
+        assert (outcome["state"], got) == ("done", expected), f"seed {seed}: {outcome.get('message')}"
+
+
 @pytest.mark.parametrize("first_seed", batches(50, 2500))
 async def test_a_program_whose_effects_change_does_the_same_or_is_held(both_ways, first_seed):
     held = 0

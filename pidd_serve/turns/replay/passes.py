@@ -153,6 +153,8 @@ class Pass:
             # With a row of its own, a replay can tell which finished step the inner ones belong to.
             self.past.note(marker := Step(scope.name, "step", "started", scope.parent.name))
             self.recorder.note(marker)
+        if not scope.watched:
+            self.scheduler.doubt_calm()
         scope.watched = True
         return not scope.is_abandoned()
 

@@ -106,6 +106,10 @@ class Scheduler:
             return False
         return self._give(verb, step.position)
 
+    def doubt_calm(self) -> None:
+        """A step's function has run unwatched, and may have started tasks. They must run before a result goes out."""
+        self._calm_at = -1
+
     def stop(self) -> None:
         self.branches.interested = False
         if self._timer:
