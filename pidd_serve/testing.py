@@ -113,7 +113,7 @@ class TestRun:
         """Wait until a turn has ended, or the run only waits: for an answer, a signal, or a time that is not near.
 
         Returns the turn as `GET /request` shows it, with its `requestId`, its open `asks`, and its answer's `text`
-        and any `data`.
+        and any `data` or `files`.
         """
         busy_until = math.inf
         while True:
@@ -136,7 +136,7 @@ class TestRun:
                 asks = [ask for ask in status["asks"] if ask["requestId"] == request_id]
                 answer = record.get("answer")
                 outcome = {"requestId": request_id, **turn, "asks": asks, "text": answer["text"] if answer else None}
-                return {**outcome, "data": answer["data"]} if answer and "data" in answer else outcome
+                return outcome | {name: value for name, value in (answer or {}).items() if name in ("data", "files")}
             await instance.changes.wait(wait_s)
 
     def _until_rest_s(self, current: Request | None, instance: Instance) -> float:

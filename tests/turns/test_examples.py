@@ -17,7 +17,16 @@ pytestmark = pytest.mark.slow
 APP, RACE, TEST = re.findall(r"```python\n(.*?)```", (ROOT / "docs/turns.md").read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("name", [pytest.param("payment", marks=pytest.mark.real), "long_poll", "seed_and_fork"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("payment", marks=pytest.mark.real),
+        "long_poll",
+        "seed_and_fork",
+        "daily_report",
+        "chat_during_refund",
+    ],
+)
 def test_an_example_passes_its_own_checks(name, tmp_path):
     command = [sys.executable, ROOT / "examples" / f"{name}.py"]
     result = subprocess.run(command, capture_output=True, text=True, env=clean_env(), cwd=tmp_path)
