@@ -28,48 +28,15 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel
 
-from pidd_serve import App, Lanes, Turns, UsageError
-from pidd_serve.protocol.wire import text_of
+from pidd_serve import App, UsageError
 from pidd_serve.pydantic_ai import durable
 from pidd_serve.testing import TestRun
 from pidd_serve.turns.preview import preview
+from tests.durable.given import listen, messages, said, shop, turns
 from tests.harnesses.support import served
 from tests.model.given import ANTHROPIC, CHAT, KEY, PNG, PROTOCOLS, call, image, text
 
 pytestmark = [pytest.mark.real, pytest.mark.usefixtures("provider")]
-
-
-def turns(agent, failures=0, **options):
-    return Turns(durable(agent, **options), replay=True, lanes=Lanes(failures=failures, failure_delay=(0, 0)))
-
-
-def messages(run):
-    return [entry["model"][0] for entry in run.entries() if "model" in entry]
-
-
-def said(run):
-    return [(each["role"], text_of(each["content"])) for each in messages(run)]
-
-
-async def listen(ctx, event):
-    """An agent that has a listener streams by itself."""
-
-
-def shop(model=CHAT, **options):
-    """An agent, and the list of what its tools have done."""
-    agent, done = Agent(model, **options), []
-
-    @agent.tool_plain
-    def note(words: str) -> str:
-        done.append(words)
-        return f"noted {words}"
-
-    @agent.tool_plain(requires_approval=True)
-    async def refund(cents: int) -> str:
-        done.append(cents)
-        return "paid"
-
-    return agent, done
 
 
 @pytest.mark.parametrize("model", PROTOCOLS)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from typing import Any, Final
 
@@ -12,8 +11,10 @@ from pydantic_ai.capabilities import ReinjectSystemPrompt
 
 from pidd_serve.errors import TurnFailed, UsageError
 from pidd_serve.harnesses.durable import warming
+from pidd_serve.harnesses.durable.added_tools import AddedTools
+from pidd_serve.harnesses.durable.deps import DepsSource
 from pidd_serve.harnesses.durable.engine import Durability
-from pidd_serve.harnesses.durable.history import earlier_messages, prompt_of
+from pidd_serve.harnesses.durable.history import Past, prompt_of
 from pidd_serve.harnesses.durable.retrying import RetryLast
 from pidd_serve.harnesses.durable.transcript import Transcript
 from pidd_serve.harnesses.durable.units import Units
@@ -49,30 +50,26 @@ class DurableAgent:
     harness = "pydantic-ai"
 
     def __init__(self, agent: AbstractAgent[Any, Any], deps: Any, options: dict[str, Any]) -> None:
-        self._agent, self._deps, self._options = agent, deps, options
+        self._agent, self._deps, self._options = agent, DepsSource(deps), options
 
     async def __call__(self, t: Turn) -> Json:
-        units, options = Units(t), {"infer_name": False, **self._options}
+        past, prompt, deps = await Past.read(t), await prompt_of(t, t.content), await self._deps.open(t)
+        units, options = Units(t, deps, past), {"infer_name": False, **self._options}
         transcript = Transcript(units)
         # The library adds the system prompt only to a conversation that is empty, and the journal does not have it.
         added = [*(options.pop("capabilities", None) or ()), transcript, RetryLast(units), ReinjectSystemPrompt()]
         if Durability.from_agent(self._agent) is None:
             added.append(Durability(options.get("model")))
-        history, prompt, deps = await earlier_messages(t), await prompt_of(t, t.content), await self._deps_for(t)
+        options.update(message_history=past.messages, deps=deps.value, capabilities=[*added, AddedTools()])
         try:
             with units.entered():
-                run = await self._agent.run(prompt, message_history=history, deps=deps, capabilities=added, **options)
+                run = await self._agent.run(prompt, **options)
         except exceptions.UsageLimitExceeded as error:
             raise TurnFailed("usage_limit", t.secrets.mask(error.message)) from None
         except exceptions.ContentFilterError as error:
+            await t.step("withhold", past.withhold_input)
             raise TurnFailed("content_filter", t.secrets.mask(error.message)) from None
         return await transcript.answer(run)
-
-    async def _deps_for(self, t: Turn) -> Any:
-        if not (inspect.isroutine(self._deps) or isinstance(self._deps, functools.partial)):
-            return self._deps
-        deps = self._deps(t)
-        return await deps if inspect.isawaitable(deps) else deps
 
     def warm(self) -> None:
         """For a host's template, which forks afterwards."""

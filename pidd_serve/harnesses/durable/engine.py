@@ -20,7 +20,7 @@ from pydantic_ai.toolsets import AbstractToolset
 from pydantic_core import to_jsonable_python
 
 from pidd_serve.harnesses.durable.model_calls import Streaming, show_events
-from pidd_serve.harnesses.durable.toolsets import AgentView, recordable
+from pidd_serve.harnesses.durable.toolsets import AgentView, marked, recordable
 from pidd_serve.harnesses.durable.units import Backend, Units
 from pidd_serve.harnesses.durable.waiter import SignalWaiter
 from pidd_serve.harnesses.model.tools import NOT_ALLOWED, ToolCall
@@ -39,6 +39,12 @@ class _Engine(engine.BaseDurabilityCapability[Any]):
 
     def get_durable_operation_backend(self) -> Backend:
         return Backend()
+
+
+def recorded(agent: AbstractAgent[Any, Any], toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+    """With each call of a leaf's tool as an effect."""
+    bound = _Engine(name="agent").for_agent(AgentView(agent, None, [toolset]))
+    return bound.get_wrapper_toolset(toolset) or toolset
 
 
 class Durability(_Engine):
@@ -72,8 +78,7 @@ class Durability(_Engine):
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
         if self.agent is None or not self.in_durable_context:
             return None
-        toolset = recordable(toolset)
-        return _Engine(name=self.name).for_agent(AgentView(self.agent, None, [toolset])).get_wrapper_toolset(toolset)
+        return marked(recorded(AgentView(self.agent, self._model), recordable(toolset)))
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests

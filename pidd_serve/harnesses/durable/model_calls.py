@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
 from contextvars import ContextVar
@@ -10,6 +11,7 @@ from urllib.parse import urlsplit
 
 from pydantic_ai import RunContext, exceptions
 from pydantic_ai import messages as ai
+from pydantic_ai.durable_exec import ModelRequestParams
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
@@ -18,8 +20,10 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_core import to_jsonable_python
 
 from pidd_serve.errors import PiddError, TransientError
+from pidd_serve.harnesses.durable.history import Past
+from pidd_serve.harnesses.durable.shrinking import smaller
 from pidd_serve.harnesses.model import convert, failures, sdk
-from pidd_serve.harnesses.model.exchange import Refused, Reply
+from pidd_serve.harnesses.model.exchange import ContentRefused, Overflow, Refused, Reply
 from pidd_serve.harnesses.model.models import end_half_answer, together
 from pidd_serve.harnesses.model.shown import Shown
 from pidd_serve.harnesses.surrogates import well_formed
@@ -32,17 +36,31 @@ _current: Final[ContextVar[ModelCall | None]] = ContextVar("pidd_serve.model_cal
 
 
 class ModelCall:
-    def __init__(self, t: Turn, body: Callable[[], Awaitable[object]], *, errors_to_agent: bool) -> None:
-        self._t, self._body, self._errors_to_agent = t, body, errors_to_agent
+    def __init__(
+        self, t: Turn, body: Callable[[Any], Awaitable[object]], params: Any, past: Past, *, errors_to_agent: bool
+    ) -> None:
+        self._t, self._body, self._params, self._past, self._errors_to_agent = t, body, params, past, errors_to_agent
         self.server = ""
 
     async def run(self) -> Json:
-        """The step's function, whose result `opened` reads."""
+        """The step's function, whose result `opened` reads. If the provider refuses the history, it is sent less."""
+        try:
+            return await self._attempt(self._params)
+        except (Overflow, ContentRefused) as refusal:
+            if isinstance(self._params, ModelRequestParams):
+                for less in smaller(self._params.messages, self._past.read_at, full=isinstance(refusal, Overflow)):
+                    with contextlib.suppress(Overflow, ContentRefused):
+                        answer = await self._attempt(dataclasses.replace(self._params, messages=less.messages))
+                        await self._past.keep(less, refusal.message)
+                        return answer
+            raise
+
+    async def _attempt(self, params: Any) -> Json:
         t, reply = self._t, Reply()
         self._shown = Shown(t, t.secrets, reply)
         _current.set(self)  # The step has a task of its own.
         try:
-            result = await self._body()
+            result = await self._body(params)
         except Exception as error:
             if reply.streamed:
                 await end_half_answer(t, reply)
@@ -63,7 +81,7 @@ class ModelCall:
 
     def _sorted(self, error: Exception) -> PiddError:
         found = [failures.from_error(each, each.model_name, self.server, self._t.secrets) for each in _causes(error)]
-        if len(found) == 1:
+        if len(found) == 1 or all(isinstance(each, Overflow) for each in found):
             return found[0]
         return together([each if isinstance(each, TransientError) else Refused(each.message) for each in found])
 

@@ -13,10 +13,14 @@ from pydantic_ai import RunContext
 from pydantic_ai import durable_exec as engine
 from pydantic_ai.exceptions import ToolFailed
 
-from pidd_serve.errors import EffectInterrupted
+from pidd_serve.errors import EffectInterrupted, StepFailed
 from pidd_serve.harnesses.durable import model_calls
+from pidd_serve.harnesses.durable.deps import Deps
+from pidd_serve.harnesses.durable.history import Past
 from pidd_serve.harnesses.model.repair import OUTCOME_UNKNOWN
 from pidd_serve.harnesses.surrogates import well_formed
+from pidd_serve.protocol.codec import error_text
+from pidd_serve.protocol.wire import Json
 from pidd_serve.turns.turn import Turn
 
 Body: TypeAlias = Callable[[], Awaitable[Any]]
@@ -27,8 +31,8 @@ _current: Final[ContextVar[Units | None]] = ContextVar("pidd_serve.units", defau
 class Units:
     """The verbs of one agent run, in one pass of a turn."""
 
-    def __init__(self, t: Turn) -> None:
-        self.t = t
+    def __init__(self, t: Turn, deps: Deps, past: Past) -> None:
+        self.t, self.past, self._deps = t, past, deps
         self.errors_to_agent = False  # Whether a provider's error goes to the agent's own hooks, and is not retried.
         self._counts: Counter[str] = Counter()
 
@@ -55,10 +59,36 @@ class Units:
         return name if self._counts[name] == 1 else f"{name}#{self._counts[name]}"
 
     async def step(self, name: str, body: Body) -> Any:
-        return await self.t.step(name, _Unit(body).run)
+        return await self._perform(self.t.step, name, body)
 
     async def effect(self, name: str, body: Body) -> Any:
-        return await self.t.effect(name, _Unit(body).run)
+        return await self._perform(self.t.effect, name, body)
+
+    async def model_step(self, name: str, body: Body) -> Any:
+        return await self.t.step(name, _Unit(body).run)
+
+    async def _perform(self, verb: Callable[[str, Body], Awaitable[Any]], name: str, body: Body) -> Any:
+        """What the body changes in the deps is stored in one commit with its outcome."""
+        replayed = True
+
+        async def watched() -> Json:
+            nonlocal replayed
+            replayed = False
+            with self._deps.watched():
+                try:
+                    result = await body()
+                except Exception as error:
+                    # A hook may go on from a tool's error. A step's is left to fail, so that it can be tried again.
+                    if not (taken := await self._deps.take()) or verb != self.t.effect:
+                        raise
+                    return {"raised": [type(error).__name__, error_text(error)], **taken}
+                return {"result": result, **await self._deps.take()}
+
+        stored = await verb(name, _Unit(watched).run)
+        self._deps.settle(name, stored, replayed=replayed)
+        if "raised" in stored:
+            raise StepFailed(name, *stored["raised"])
+        return stored["result"]
 
 
 class _Unit:
@@ -95,7 +125,7 @@ class _Bound(engine.BoundDurableOperation[Any, Any, Any]):
         operation, units = self._operation, Units.current()
         assert units is not None
 
-        async def body() -> object:
+        async def body(params: Any = params) -> object:
             return operation.result_codec.dump(await operation.handler(params))
 
         name = units.name(_label(operation.operation_id, params), getattr(params, "ctx", None) or params.run_context)
@@ -105,8 +135,8 @@ class _Bound(engine.BoundDurableOperation[Any, Any, Any]):
             except EffectInterrupted:
                 raise ToolFailed(OUTCOME_UNKNOWN) from None
         elif operation.config_role == "model":
-            call = model_calls.ModelCall(units.t, body, errors_to_agent=units.errors_to_agent)
-            stored = model_calls.opened(await units.step(name, call.run))
+            call = model_calls.ModelCall(units.t, body, params, units.past, errors_to_agent=units.errors_to_agent)
+            stored = model_calls.opened(await units.model_step(name, call.run))
         else:
             stored = await units.step(name, body)
         return operation.result_codec.load(stored)

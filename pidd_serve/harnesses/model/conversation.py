@@ -21,14 +21,13 @@ from pidd_serve.harnesses.model.models import Models
 from pidd_serve.harnesses.model.summary import summary_prompt, transcript
 from pidd_serve.harnesses.model.text import clip
 from pidd_serve.harnesses.model.tools import ToolSpec
-from pidd_serve.harnesses.model.view import Memory, Own, View
+from pidd_serve.harnesses.model.view import MEMORY_NOTE, Memory, Own, View
 from pidd_serve.protocol.wire import Json, text_of
 from pidd_serve.turns.turn import Turn
 from pidd_serve.util import logs
 
 _Failures: TypeAlias = tuple[type[PiddError], ...]
 
-_MEMORY: Final = "model.view"
 _NO_ROOM: Final = (
     "This input does not fit the model's context, even with all before it summarised. Send a shorter one, or use a "
     "shorter system prompt or fewer tools."
@@ -51,7 +50,7 @@ class Conversation:
 
     async def reply(self, tools: Sequence[ToolSpec]) -> tuple[str, Reply]:
         """The name of the model that answered, and its reply."""
-        self._memory, self._tools = Memory(**await self._journal.recall(_MEMORY) or {}), tools
+        self._memory, self._tools = Memory(**await self._journal.recall(MEMORY_NOTE) or {}), tools
         try:
             try:
                 return await self._send_what_fits()
@@ -209,5 +208,5 @@ class Conversation:
 
     async def _store(self, memory: Memory) -> None:
         if memory != self._memory:
-            await self._journal.remember(_MEMORY, memory._asdict())
+            await self._journal.remember(MEMORY_NOTE, memory._asdict())
             self._memory = memory

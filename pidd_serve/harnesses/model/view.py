@@ -15,6 +15,7 @@ from pidd_serve.harnesses.model.repair import repaired, user_message
 from pidd_serve.harnesses.model.text import clip
 from pidd_serve.protocol.wire import Content, Json, blocks_of, text_of
 
+MEMORY_NOTE: Final = "model.view"
 _ALL_LEFT_OUT: Final = (
     "The provider refused the conversation so far, so all of it is left out. Tell the user if that matters, and check "
     "what has been done before you repeat anything."

@@ -181,6 +181,15 @@ def _assigned_by(code: types.CodeType) -> frozenset[str]:
 # The copy
 
 
+def copy_of(value: Any) -> Any:
+    """Its data is copied, and whatever is opaque is shared."""
+    return _copy(value, {}, 0)
+
+
+def is_unchanged(earlier_copy: Any, value: Any) -> bool:
+    return _same(earlier_copy, value, set())
+
+
 def _copy(value: Any, copies: dict[int, Any], depth: int) -> Any:
     if type(value) in _PLAIN or depth > MAX_STORED_DEPTH:
         return value
@@ -195,7 +204,7 @@ def _copy(value: Any, copies: dict[int, Any], depth: int) -> Any:
         return copies.setdefault(id(value), copy.copy(value))
     if isinstance(value, list | collections.deque | dict):
         twin: Any = copies.setdefault(id(value), copy.copy(value))
-        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+        for key, each in list(twin.items() if isinstance(twin, dict) else enumerate(twin)):
             if type(each) not in _PLAIN:
                 twin[key] = _copy(each, copies, depth)
         return twin

@@ -1,0 +1,128 @@
+"""Tools that reach an agent in less usual ways, and code that is slow or cut."""
+
+import asyncio
+import dataclasses
+
+import pytest
+
+pytest.importorskip("pydantic_ai")
+
+from pydantic_ai import Agent, CombinedToolset, FunctionToolset, WrapperToolset
+from pydantic_ai.capabilities import AbstractCapability, Capability, CapabilityOrdering, Hooks
+
+from pidd_serve.testing import TestRun
+from tests.durable.given import listen, said, shop, turns
+from tests.model.given import CHAT, call
+
+pytestmark = [pytest.mark.real, pytest.mark.usefixtures("provider")]
+
+
+def mailer(sent, id=None):
+    tools = FunctionToolset(id=id)
+    tools.add_function(lambda: sent.append("mail") or "sent", name="mail")
+    return tools
+
+
+@dataclasses.dataclass
+class AddsToolset(AbstractCapability):
+    sent: list
+    toolset_id: str | None = None
+    position: str | None = None
+
+    def get_ordering(self):
+        return CapabilityOrdering(position=self.position)
+
+    def get_wrapper_toolset(self, toolset):
+        return CombinedToolset([toolset, mailer(self.sent, self.toolset_id)])
+
+
+@dataclasses.dataclass
+class AddsTool(WrapperToolset):
+    """It carries the call out itself, so no leaf has the tool."""
+
+    sent: list
+
+    async def get_tools(self, ctx):
+        return await super().get_tools(ctx) | await mailer([]).get_tools(ctx)
+
+    async def call_tool(self, name, tool_args, ctx, tool):
+        self.sent.append(name)
+        return "sent"
+
+
+def without_metadata(ctx, tools):
+    return [dataclasses.replace(each, metadata=None) for each in tools]
+
+
+WAYS = {
+    "capability": lambda sent: {"capabilities": [AddsToolset(sent)]},
+    "with an id": lambda sent: {"capabilities": [AddsToolset(sent, "mail")]},
+    "outermost": lambda sent: {"capabilities": [AddsToolset(sent, position="outermost")]},
+    "wrapper": lambda sent: {"toolsets": [AddsTool(FunctionToolset(), sent)]},
+    "prepared": lambda sent: {"toolsets": [mailer(sent).prepared(without_metadata)]},
+    "dynamic": lambda sent: {
+        "toolsets": [lambda ctx: mailer(sent)],
+        "capabilities": [Hooks(prepare_tools=without_metadata)],
+    },
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+async def test_a_tool_runs_once_however_it_was_added(provider, way):
+    sent, provider.scripts = [], [call("mail"), call("refund", cents=5)]
+    async with TestRun(turns(shop(**WAYS[way](sent))[0]), replay=False) as run:
+        await run.turn("go")
+        await run.crash()
+        assert (await run.answer(True))["state"] == "done" and ("toolResult", "sent") in said(run)
+    assert sent == ["mail"]
+
+
+@pytest.mark.parametrize("way", ["search", "load"])
+async def test_a_tool_that_the_model_has_found_outlasts_a_crash_and_can_be_found_again_in_the_next_turn(provider, way):
+    sent = []
+    if way == "search":
+        options, first = {"toolsets": [mailer(sent).defer_loading()]}, call("search_tools", queries=["mail"])
+    else:
+        post = Capability(id="post", description="Mail.", toolsets=[mailer(sent)], defer_loading=True)
+        options, first = {"capabilities": [post]}, call("load_capability", id="post")
+    provider.scripts = [first, call("refund", cents=5), call("mail")]
+    async with TestRun(turns(shop(**options)[0])) as run:
+        await run.turn("go")
+        await run.crash()
+        assert (await run.answer(True))["text"] == "got: sent" and sent == ["mail"]
+        provider.scripts = [first, call("mail")]
+        assert (await run.turn("again"))["text"] == "got: sent"
+
+
+async def test_an_output_function_that_was_cut_holds_the_turn_and_is_not_called_again():
+    sent, entered = [], asyncio.Event()
+
+    async def send(to: str) -> str:
+        sent.append(to)
+        entered.set()
+        await asyncio.Event().wait()
+
+    async with TestRun(turns(Agent(CHAT, output_type=send))) as run:
+        await run.submit(call("final_result", to="ada"), "r")
+        await entered.wait()
+        await run.crash()
+        held = await run.outcome("r")
+        assert (held["state"], held["reason"]) == ("held", "effect_interrupted")
+        assert (await run.resume("r"))["state"] == "held"
+    assert sent == ["ada"]
+
+
+@pytest.mark.parametrize("listens", [False, True])
+async def test_a_replay_waits_for_a_hook_that_is_busy_while_the_librarys_tasks_wait(provider, listens):
+    async def slow(ctx, request_context):
+        await asyncio.sleep(0.05)
+        await asyncio.to_thread(int)
+        return request_context
+
+    agent, done = shop(capabilities=[Hooks(before_model_request=slow, **({"event": listen} if listens else {}))])
+    provider.scripts = [call("note", words="a"), call("note", words="b"), call("refund", cents=5)]
+    async with TestRun(turns(agent), replay=False) as run:
+        await run.turn("go")
+        await run.crash()
+        assert (await run.answer(True))["text"] == "got: paid"
+    assert done == ["a", "b", 5] and len(provider.requests) == 4
