@@ -19,7 +19,12 @@ _FIXED_WORDS: Final = frozenset(
     | {"cause", "cron", "tz", "processLoss"}
 )
 _IDS: Final = frozenset({"id", "requestId", "toolCallId", "name", "toolName", "signal", "path"})
-_VALUES: Final = frozenset({"data", "question", "choices", "answer", "arguments", "details", "result"})
+_VALUES: Final = frozenset({"data", "question", "choices", "answer", "arguments", "details", "result", "value"})
+# Of a message and its blocks. Any other field of theirs is a value, since users may add their own.
+_MESSAGE_FIELDS: Final = frozenset(
+    {"role", "content", "stopReason", "outcome", "usage", "toolCallId", "toolName"}
+    | {"type", "mimeType", "id", "name", "path"}
+)
 # The provider's own form of a message. It is signed, so it cannot be edited, and the message does without it.
 _SIGNED: Final = "providerMessage"
 # A shorter text is in most images' base64 by chance.
@@ -35,7 +40,7 @@ class Redactor:
 
     def entry(self, entry: Json) -> Json:
         if "model" in entry:
-            return {**entry, "model": self.record(entry["model"])}
+            return {**entry, "model": [self.record(message, _MESSAGE_FIELDS) for message in entry["model"]]}
         if entry["kind"].startswith("door."):
             return {**entry, "data": self.record(entry["data"])}
         return {**entry, "data": self.value(entry["data"])}
@@ -55,7 +60,8 @@ class Redactor:
         spelled = self._spans_tokens and isinstance(value, dict | list) and self._secret.is_in(encode(value))
         return MARK if spelled else value
 
-    def record(self, record: Any) -> Any:
+    def record(self, record: Any, ours: frozenset[str] | None = None) -> Any:
+        """`ours` names the library's fields, where users may have added others."""
         if isinstance(record, str):
             return self._secret.out_of(record)
         if isinstance(record, list):
@@ -63,7 +69,12 @@ class Redactor:
         if not isinstance(record, dict):
             return record
         fields = {name: each for name, each in record.items() if name != _SIGNED}
-        cleaned = {name if _is_field_name(name) else self.id(name): self._field(name, fields[name]) for name in fields}
+        cleaned = {
+            name if _is_field_name(name) else self.id(name): (
+                self.value(each) if ours and name not in ours else self._field(name, each)
+            )
+            for name, each in fields.items()
+        }
         untouched = cleaned == fields and not (_SIGNED in record and self._secret.is_in(encode(record[_SIGNED])))
         return record if untouched else cleaned
 
@@ -78,7 +89,10 @@ class Redactor:
 
     def _blocks(self, blocks: list[Json]) -> list[Json]:
         """A streamed text may have been cut into several blocks."""
-        blocks = [self._image(block) if block.get("type") == "image" else self.record(block) for block in blocks]
+        blocks = [
+            self._image(block) if block.get("type") == "image" else self.record(block, _MESSAGE_FIELDS)
+            for block in blocks
+        ]
         for type_ in ("text", "thinking"):
             places = [place for place, block in enumerate(blocks) if isinstance(block.get(type_), str)]
             texts = self._secret.out_of_pieces([blocks[place][type_] for place in places])
@@ -89,4 +103,4 @@ class Redactor:
     def _image(self, block: Json) -> Json:
         if len(self._secret.text) >= _LEAST_IMAGE_CHARS and self._secret.is_in(block["data"]):
             return {"type": "text", "text": MARK}
-        return {**self.record({**block, "data": None}), "data": block["data"]}
+        return {**self.record({**block, "data": None}, _MESSAGE_FIELDS), "data": block["data"]}

@@ -8,8 +8,10 @@ from collections.abc import AsyncIterator, Iterator
 
 from pidd_serve.errors import FencedError
 from pidd_serve.limits import PARKED_PRUNE_SLICE
+from pidd_serve.run.copies import Evidence
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.lock import DirectoryLock
+from pidd_serve.run.witness import mark_restored
 from pidd_serve.store import outside, space
 from pidd_serve.store.pruning import Slice, Sweep
 from pidd_serve.store.writer import Store
@@ -21,10 +23,15 @@ def claimed(layout: Layout) -> Iterator[None]:
     """Raises `HeldError` if the run has an instance."""
     lock = DirectoryLock(layout)
     try:
-        outside.check(layout.store)
+        restored = outside.checked_read(layout.store, Evidence(layout).cause)
         if not os.access(layout.store, os.W_OK):
             raise FencedError(f"Cannot write to {layout.store}. Run this as the run's owner.")
         lock.lock_owner_file()
+        if restored:  # Writing to the store wipes out some of the evidence that its next open would go by.
+            try:
+                mark_restored(layout)
+            except OSError as error:
+                raise FencedError(f"Cannot write {layout.seen}: {error}. Check the disk and the owner.") from None
         yield
     finally:
         lock.release()

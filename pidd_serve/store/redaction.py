@@ -13,14 +13,20 @@ from pidd_serve.protocol.redaction import Redactor
 from pidd_serve.protocol.secret_text import SecretText
 from pidd_serve.store.reads import HAS_REDACTED_IDS
 from pidd_serve.store.retention import UnderWay, can_go_on, history_reads
-from pidd_serve.store.schema import DOOR, MESSAGE
+from pidd_serve.store.schema import DOOR, MESSAGE, SCHEDULE_TIMER
 from pidd_serve.store.tx import Tx
 
 # The notes whose keys and shapes are the harnesses'.
 _OUR_NOTES: Final = ('"model.view"', '"model.tokens"', '"models"', '"acp.session"')
 _MAX_TURNS_NAMED: Final = 5
-# Such a text turns up by chance in times and in the ids that we make.
+# Ids that must stay taken when they become aliases.
+_TAKEN_IDS: Final = (("requests", "request_id"), ("pruned_requests", "request_id"), ("signals", "id"))
+# These are stored as they are, and not as JSON.
+_BARE_IDS: Final = (*_TAKEN_IDS, ("calls", "id"), ("outbox", "id"))
+# Such a text may turn up by chance in a time or a count of ours, and a short one also in an id that we have made.
 _is_like_a_number: Final = re.compile("[0-9a-f]*[0-9][0-9a-f]*").fullmatch
+_MOST_DIGITS_BY_CHANCE: Final = 6
+_JSON_NUMBER: Final = re.compile(r'(?:^|":|[,\[])-?[0-9.]+(?=$|[,\]}])')
 _IMAGE_DATA: Final = re.compile('"data":"[A-Za-z0-9+/=]{64,}"')
 
 
@@ -44,6 +50,7 @@ class Redaction:
         self._refuse_if_left(
             "its tables' definitions", " ".join(["SQLite format 3", *(sql or "" for _, sql in tables)])
         )
+        self._refuse_for_schedules()
         self._look_at_entries()
         for name, sql in tables:
             if (sql or "").startswith("CREATE TABLE") and name not in ("entries", "half") and name[0] != "_":
@@ -106,6 +113,8 @@ class Redaction:
             return _in_json(redactor.record) if column == "value" else str
         if (table, column) == ("notes", "value") and key.startswith('"model.'):
             return _in_json(redactor.record)
+        if (table, column) in _BARE_IDS:
+            return redactor.id
         if (table, column, key) == ("parks", "id", '"door.ask"'):
             return _in_json(redactor.id)
         match table, column:
@@ -115,8 +124,8 @@ class Redaction:
                 return lambda text: canonical(redactor.value(decode(text)))
             case ("run" | "parks" | "timers", "name" | "address" | "holder" | "identity" | "kind" | "key"):
                 return str
-            case (_, "request_id" | "id" | "name" | "key" | "path" | "inside"):
-                return lambda text: _in_json(redactor.id)(text) if text[0] == '"' else redactor.id(text)
+            case (_, "id" | "name" | "key" | "path" | "inside"):
+                return lambda text: text if text == "null" else _in_json(redactor.id)(text)
         return lambda text: _in_json(redactor.record)(text) if text[0] in '"[{' else text
 
     def _consider(self, table: str, column: str, where: dict[str, Any], text: str, rule: Callable[[str], str]) -> bool:
@@ -139,12 +148,20 @@ class Redaction:
         return [(index, type_, text) for (index, type_, _), text in zip(joined, texts, strict=True)]
 
     def _refuse_if_left(self, place: str, cleaned: str) -> None:
-        text = self._secret.text
-        if text in cleaned and not _is_like_a_number(text) and text in _without_escapes(cleaned):
+        if _is_left(self._secret, cleaned):
             raise UsageError(
                 f"That text is also part of the store's own structure ({place}), so it cannot be removed from every "
                 "byte. Nothing was changed. Give a longer text, with what stands around it."
             )
+
+    def _refuse_for_schedules(self) -> None:
+        """Under an alias, a schedule could no longer be replaced or deleted, and would tick for ever."""
+        for key in self._tx.timers():
+            if key.startswith(SCHEDULE_TIMER) and self._secret.is_in(id := key.removeprefix(SCHEDULE_TIMER)):
+                raise ConflictError(
+                    f"The id of the schedule {self._secret.out_of(id)} holds that text, so nothing was changed. "
+                    "Delete that schedule, then redact again."
+                )
 
     def _refuse_for_holders(self) -> None:
         if turns := [self._tx.request_at(seq) for seq in sorted(self._holders)[:_MAX_TURNS_NAMED]]:
@@ -156,10 +173,6 @@ class Redaction:
             )
 
 
-# Ids that must stay taken when they become aliases.
-_TAKEN_IDS: Final = (("requests", "request_id"), ("pruned_requests", "request_id"), ("signals", "id"))
-
-
 def _in_json(clean: Callable[[Any], Any]) -> Callable[[str], str]:
     """A text that holds nothing to clean stays as it is, byte for byte."""
 
@@ -168,6 +181,17 @@ def _in_json(clean: Callable[[Any], Any]) -> Callable[[str], str]:
         return text if (cleaned := clean(value)) == value else encode(cleaned)
 
     return rule
+
+
+def _is_left(secret: SecretText, cleaned: str) -> bool:
+    text = secret.text
+    if not text.isascii():
+        return secret.is_in(cleaned)
+    if text not in cleaned:
+        return False
+    if _is_like_a_number(text):
+        return len(text) > _MOST_DIGITS_BY_CHANCE and text in _JSON_NUMBER.sub(" ", cleaned)
+    return text in _without_escapes(cleaned)
 
 
 def _without_escapes(text: str) -> str:

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -12,11 +14,15 @@ from hypothesis import strategies as st
 from pidd_serve import MismatchError, open_run
 from pidd_serve.protocol.secret_text import SecretText
 from pidd_serve.run.layout import Layout
+from pidd_serve.run.record import read_judged
 from pidd_serve.testing import TestRun
+from pidd_serve.util.births import birth_of
+from tests.proof.stored.make import restore
 from tests.retention.support import app, assert_sound, command, entries, mend, said, store_bytes
 from tests.support.files import sql
 
 KEY = "sk-live-4f9QZ71"
+CARD = "4111111111111111"
 
 
 @pytest.fixture
@@ -27,9 +33,9 @@ async def run(runs):
 
 @pytest.fixture
 def redact(runs):
-    async def redact(text):
+    async def redact(text, dir=runs.dir):
         (file := runs.root / "text").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return await asyncio.to_thread(command, "redact", runs.dir, "--text-file", file)
+        return await asyncio.to_thread(command, "redact", dir, "--text-file", file)
 
     return redact
 
@@ -77,6 +83,90 @@ async def test_escaped_forms_go_too(runs, redact, text):
     assert await redact(text) == 0
     assert {entry["data"].strip("<>\"'\\") for entry in entries(runs.dir, "note")} == {"[redacted]"}
     assert not any(form.strip("\"'").encode() in store_bytes(runs.dir) for form in forms)
+
+
+@pytest.mark.parametrize(("text", "value"), [(CARD, int(CARD)), ("5551234", "5551234"), ("Zoë", "Zoë"), (KEY, KEY)])
+async def test_it_goes_from_the_fields_that_users_add_to_messages_and_blocks(run, redact, text, value):
+    fields = {"status": value, "order": {"type": value, "card": value}}
+    content = [{"type": "text", "text": f"pay with {text}", **fields}]
+    await run.turn(content, "r1")
+    await run._instance.context.run.append_message({"role": "user", "content": "hi", **fields})
+    await run.stop()
+    assert await redact(text) == 0
+    assert json.dumps(text)[1:-1].encode() not in store_bytes(run.dir)
+    await run.start()
+    assert (await run.turn(content, "r1"))["text"] == "echo pay with [redacted]"
+
+
+async def test_it_goes_from_an_answer_that_its_caller_has_yet_to_collect(runs, redact):
+    async def turn(t):
+        if t.text == "call":
+            return await t.call("card", "other", "ask")
+        await t.ask("go", "Go?")
+        return {"card": int(CARD), "status": CARD}
+
+    async with TestRun(turn, runs.dir, replay=False) as run:
+        await run.turn("call", "r1")
+        callee = await run.other("other")
+        await run.stop()
+        await callee.answer("yes")
+        await callee.stop()
+        assert await redact(CARD, callee.dir) == 0
+        assert CARD.encode() not in store_bytes(callee.dir)
+
+
+async def test_an_id_may_begin_like_json(run, redact):
+    for id in (f'"{KEY}', f'"{KEY}"'):
+        await run.turn("hello", id)
+        await run.signal("paid", id=id)
+    await run.stop()
+    assert await redact(KEY) == 0
+    await run.start()
+    before = run.entries()
+    for id in (f'"{KEY}', f'"{KEY}"'):
+        await run.turn("hello", id)
+        await run.signal("paid", id=id)
+    assert run.entries() == before
+
+
+@pytest.mark.parametrize("text", ["15551234567", KEY])
+async def test_it_goes_from_a_schedule_and_is_refused_while_it_is_in_the_id_of_one(run, redact, text, capsys):
+    await run.put_schedule("daily", f"ring {text}", every=60)
+    await run.put_schedule(f"ring-{text}", "hello", every=60)
+    run.skip(61)
+    await run.ticks(f"ring-{text}")
+    await run.stop()
+    assert await redact(text) == 1
+    assert "Delete that schedule" in capsys.readouterr().err
+    await run.start()
+    await run.delete_schedule(f"ring-{text}")
+    await run.stop()
+    assert await redact(text) == 0
+    assert text.encode() not in store_bytes(run.dir)
+    await run.start()
+    assert [each["content"] for each in await run.schedules()] == ["ring [redacted]"]
+
+
+async def test_a_long_number_goes_even_if_it_is_also_a_time_and_is_never_left_unsaid(runs, redact):
+    async with open_run(runs.dir) as held:
+        seconds = str((await held.append(f"order-{CARD}", 1))["at"])[:10]
+        await held.append("note", f"ring {seconds}")
+    assert await redact(seconds) == 0
+    assert entries(runs.dir, "note")[0]["data"] == "ring [redacted]"
+    assert await redact(CARD) == 2
+
+
+@pytest.mark.parametrize("name", ["prune", "redact"])
+def test_upkeep_makes_no_original_of_a_copy_of_a_released_store(runs, name):
+    original = Layout(restore("0.1.0/queue", runs.root / "original"))
+    if not birth_of(original.store).at_ns:
+        pytest.skip("this file system keeps no birth times")
+    os.utime(original.store, (1, 1))
+    shutil.copytree(original.dir, runs.dir)
+    (runs.root / "text").write_text(KEY)
+    flags = ("--before", "0") if name == "prune" else ("--text-file", runs.root / "text")
+    assert command(name, runs.dir, *flags) == 0
+    assert read_judged(Layout(runs.dir), lambda reads, restored: restored)
 
 
 @pytest.mark.parametrize(
