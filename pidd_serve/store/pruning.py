@@ -20,7 +20,7 @@ from pidd_serve.store.tx import Tx, park_of
 
 _TOOL_RESULT: Final = quote("pi.tool-result")
 _SIGNAL: Final = quote("door.signal")
-# The notes that the model agent keeps for a turn. Each key ends in the turn's requestId.
+# The notes that the model agent keeps for a turn. In a key the requestId comes next, and then any sub-agent's name.
 _TURN_NOTES: Final = ("model.cost", "model.stopped")
 # A job takes more than one slice while the run writes so much that the sweep would fall behind.
 _MOST_SLICES_AT_ONCE: Final = 8
@@ -192,8 +192,12 @@ def _leave_only_ids(tx: Tx, requests: list[Request]) -> None:
         seqs,
         quote("door.ask"),
     )
-    keys = [quote(f"{note} {request.request_id}") for request in requests for note in _TURN_NOTES]
-    tx.change(f"DELETE FROM notes WHERE key {_LISTED}", encode(keys))
+    starts = [quote(f"{note} {request.request_id}")[:-1] for request in requests for note in _TURN_NOTES]
+    tx.change(
+        "DELETE FROM notes WHERE rowid IN (SELECT notes.rowid FROM json_each(?) AS start CROSS JOIN notes"
+        " ON notes.key = start.value || '\"' OR notes.key BETWEEN start.value || ' ' AND start.value || '!')",
+        encode(starts),
+    )
     if turns := [request.seq for request in requests if request.status == "ACCEPTED"]:
         tx.change(
             "INSERT INTO notes VALUES (?1, ?2) ON CONFLICT (key) DO UPDATE SET value = max(value + 0, ?2)",

@@ -2,9 +2,12 @@
 
 import pytest
 
+from pidd_serve import ModelAgent, TurnFailed
 from pidd_serve.run.layout import Layout
 from pidd_serve.store import outside
-from tests.model.given import PROTOCOLS, call, exchanges, history
+from pidd_serve.testing import TestRun
+from tests.model.agents import served
+from tests.model.given import CHAT, PROTOCOLS, call, exchanges, history
 from tests.retention.support import command, store_bytes
 
 pytestmark = pytest.mark.real
@@ -31,6 +34,21 @@ def test_a_turn_that_waits_keeps_its_context_and_one_that_has_ended_leaves_nothi
     assert not any(key.startswith('"model.cost') for key in note_keys(runs))
     assert door.say("hello") == "got: hello"
     assert provider.requests[-1].dialogue() == [("user", "hello")]
+
+
+async def test_a_sub_agents_notes_go_with_its_turn_and_no_other(provider, runs):
+    helper = ModelAgent(CHAT, tools=["files"], max_steps=1)
+
+    async def turn(t):
+        with pytest.raises(TurnFailed):
+            await helper.run(t, "helper", call("write", path="a", content="b"))
+        return await t.ask("go", "Go?") if t.text == "ask" else "done"
+
+    async with TestRun(served(turn), runs.dir) as run:
+        await run.turn("go", "r")
+        await run.turn("ask", "r!")
+        await run._instance.prune(0)
+    assert [key for key in note_keys(runs) if "stopped" in key] == ['"model.stopped r! helper"']
 
 
 @pytest.mark.parametrize("model", PROTOCOLS)

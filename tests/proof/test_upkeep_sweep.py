@@ -1,26 +1,32 @@
 """Each fault, at each point of `prune` and of `redact`. Nothing may be lost, and a repeat must finish the work."""
 
 import asyncio
+import contextlib
 import signal
 import subprocess
 import sys
 
+import httpx
 import pytest
 
 from pidd_serve.testing import TestRun
 from tests.proof.test_sweep import each_mode, faults  # noqa: F401
 from tests.retention.support import app, assert_sound, command, entries, mend, store_bytes
-from tests.support import HANG_S
+from tests.support import HANG_S, Runs
 from tests.support.files import adopt
-from tests.support.instances import clean_env
+from tests.support.instances import COMMAND, clean_env
+from tests.support.tools import ROOT
 
 pytestmark = [pytest.mark.proof, pytest.mark.timeout(600)]
 
 KEY = "sk-live-4f9QZ71"
 # The command, with slices so small that a prune takes several commits.
 IN_SLICES = (
-    "import sys; from pidd_serve import limits; limits.PARKED_PRUNE_SLICE = 12, 10**6; limits.READERS_WAIT_S = 0;"
-    "from pidd_serve.cli.main import main; sys.exit(main())"
+    sys.executable,
+    "-c",
+    "import sys; from pidd_serve import limits; limits.READERS_WAIT_S = 0;"
+    "limits.PARKED_PRUNE_SLICE = limits.LIVE_PRUNE_SLICE = 12, 10**6; limits.SHRINK_SLICE_PAGES = 16;"
+    "from pidd_serve.cli.main import main; sys.exit(main(sys.argv[4:]))",
 )
 FIRST = {"r1": f"{KEY} " * 2000, "r2": "tools", "r3": "read me", "reader": "recall 3", "r4": KEY, "asking": "ask"}
 
@@ -57,7 +63,7 @@ def test_a_fault_loses_nothing_and_a_repeat_finishes(faults, state, name, mode):
         adopt(dir := fault.root / "run")
         words = [name, dir, *(("--before", "0") if name == "prune" else ("--text-file", fault.root / "text"))]
         options = {"env": clean_env(fault.env), "capture_output": True, "text": True, "timeout": HANG_S}
-        cut = subprocess.run([sys.executable, "-c", IN_SLICES, *words], **options)
+        cut = subprocess.run([*IN_SLICES, *COMMAND, *words], **options)
         if fault.lines() and mode.startswith("kill"):
             assert cut.returncode == -signal.SIGKILL
         assert "Traceback" not in cut.stderr and "damaged" not in cut.stderr, cut.stderr
@@ -70,3 +76,22 @@ def test_a_fault_loses_nothing_and_a_repeat_finishes(faults, state, name, mode):
         assert results[-1] == results[0] and (name == "prune" or left[-1]["kind"] == "door.redacted")
         asyncio.run(go_on(dir))
         assert_sound(dir)
+
+
+@pytest.mark.parametrize("mode", ["kill-before", "kill-after"])
+def test_a_kill_of_a_live_run_in_a_prune_loses_nothing_and_a_repeat_finishes(faults, state, mode):  # noqa: F811
+    results = []
+    for fault in faults(state):
+        with contextlib.closing(Runs(fault.root)) as runs:
+            door = runs.spawn("--app", f"{ROOT}/tests/retention/support.py:app", env=fault.env, wrapper=IN_SLICES)
+            with contextlib.suppress(AssertionError, httpx.TransportError):
+                door.ready().post("/prune", before=0)
+            if fault.lines():
+                assert door.wait() == -signal.SIGKILL
+        assert_sound(runs.dir)
+        assert command("prune", runs.dir, "--before", "0") == 0
+        assert len(store_bytes(runs.dir)) < len(store_bytes(state / "run"))
+        results.append(entries(runs.dir))
+        assert results[-1] == results[0]
+        asyncio.run(go_on(runs.dir))
+        assert_sound(runs.dir)

@@ -11,7 +11,7 @@ from pidd_serve.harnesses.model.exchange import Reply
 from pidd_serve.harnesses.model.limits import MAX_OUTPUT_TRIES
 from pidd_serve.harnesses.model.models import Models
 from pidd_serve.harnesses.model.repair import user_message
-from pidd_serve.harnesses.model.scoped_turn import full_name
+from pidd_serve.harnesses.model.scoped_turn import scopes_of
 from pidd_serve.harnesses.model.sub_agent import PrivateJournal
 from pidd_serve.harnesses.model.tool_use import ToolUse
 from pidd_serve.harnesses.model.toolbox import Toolbox
@@ -99,7 +99,7 @@ class Loop:
     async def _stop_until_resumed(self, number: int, reason: str, message: str) -> None:
         """A step's failure stands until `/resume` forgets it. So this fails every pass before that, and none after."""
         t = self._t
-        key = full_name(t, f"model.stopped {t.request_id}")
+        key = " ".join(("model.stopped", t.request_id, *scopes_of(t)))  # Pruning knows it by its first two words.
         try:
             await t.step(f"limit-{number}", _go_on_if_stopped_before, t, key, number)
         except StepFailed as failure:
