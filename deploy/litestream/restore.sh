@@ -3,7 +3,7 @@
 #
 #   rclone lsf --dirs-only REMOTE:PATH | restore.sh ROOT URL
 #
-# It reads the runs' names, one a line. It skips those that ROOT has, and those that ROOT/names.log says are deleted.
+# It reads the runs' names, one a line. It skips those that ROOT has, and those that ROOT/names.log says have gone.
 set -euo pipefail
 umask 077
 [ $# = 2 ] || { echo "usage: $0 ROOT URL <NAMES" >&2 && exit 2; }
@@ -19,7 +19,7 @@ restored=0 failed=0
 while read -r name || [ -n "$name" ]; do
     name=${name%$'\r'} && name=${name%/}
     store=$root/runs/$name/store/run.sqlite
-    if [ -z "$name" ] || [ "${last_word[.$name]-}" = - ] || [ -e "$store" ]; then
+    if [ -z "$name" ] || [[ ${last_word[.$name]-} == [-=] ]] || [ -e "$store" ]; then
         continue
     elif [[ $name =~ ^[A-Za-z0-9][A-Za-z0-9._@-]*$ ]] && litestream restore -o "$store" "${base%/}/$name$options" </dev/null; then
         restored=$((restored + 1))

@@ -47,6 +47,11 @@ class CheckpointGate:
     def note_replicated_commit(self) -> None:
         self._quiet_at = time.monotonic() + _QUIET_S
 
+    async def until_quiet(self) -> None:
+        """For a store that is about to close, which opens the gate."""
+        if (left := self._quiet_at - time.monotonic()) > 0:
+            await asyncio.sleep(left)
+
     async def pause_if_due(self, log_bytes: int) -> bool:
         """Returns whether it has paused. The log's file keeps its size when Litestream starts it again."""
         self._paused_at_bytes = min(self._paused_at_bytes, log_bytes)

@@ -200,6 +200,8 @@ class Store:
         self.closed = True
         if self._writer:
             await asyncio.wait([self._writer])
+        if not self.fence:
+            await self._gate.until_quiet()
         self._locks.end()
         try:
             await self._thread.close()

@@ -14,9 +14,10 @@ import pytest
 
 from pidd_serve.run.layout import Layout
 from pidd_serve.store.schema import log_of
-from tests.host.hosts import DESK, Host
+from tests.host.hosts import DESK, NO_PARKS, Host
 from tests.host.test_host_systemd import UnitHost
 from tests.host.test_systemd import machine  # noqa: F401
+from tests.retention.support import store_bytes
 from tests.support import HANG_S, cli, until
 from tests.support.instances import clean_env
 from tests.support.tools import CACHE, ROOT, missing
@@ -197,6 +198,40 @@ def test_a_run_that_is_never_quiet_loses_nothing_and_its_replica_is_whole(runs, 
         bucket.until_level(host, "busy")
     assert host.run("busy").status()["generation"] == 1
     assert len([entry for entry in bucket.entries("busy") if entry["kind"] == "door.input"]) == sent + 1
+
+
+def test_pruning_and_redacting_leave_a_whole_replica(runs, bucket):
+    host, names = Host(runs.app(DESK), *NO_PARKS), ("pruned-parked", "pruned-live")
+    host.run(names[0]).turn("old", "long 3000000")
+    host.process.stop()
+    host = Host(runs, *NO_PARKS)
+    host.run(names[1]).turn("old", "long 3000000")
+    (text := runs.root / "text").write_text("sk-live-4f9QZ71")
+    with bucket.replicating(host.root):
+        bucket.until_level(host, *names)
+        assert cli("prune", host.root, "--before", "0").returncode == 0
+        bucket.until_level(host, *names)
+        for name in names:
+            assert host.run(name).turn("old", "long 3000000")["pruned"]
+            host.run(name).turn("new", text.read_text())
+        bucket.until_level(host, *names)
+        host.process.stop()
+        refused = cli("redact", host.root / "runs" / names[0], "--text-file", text)
+        assert refused.returncode == 76 and "Litestream" in refused.stderr
+    assert cli("redact", host.root, "--text-file", text).returncode == 0
+    assert not any(text.read_bytes() in store_bytes(host.root / "runs" / name) for name in names)
+    host = Host(runs)
+    with bucket.replicating(host.root):
+        for name in names:
+            host.run(name).turn("after")
+        bucket.until_level(host, *names)
+
+
+def test_a_run_that_was_handed_to_a_peer_is_not_restored(tmp_path):
+    (tmp_path / "names.log").write_text("+ada\n=ada\n")
+    restore = [SCRIPTS / "restore.sh", tmp_path, f"file://{tmp_path}/replica"]
+    done = subprocess.run(restore, input="ada/\n", capture_output=True, text=True, timeout=HANG_S)
+    assert done.stdout == "Restored 0 runs. 0 failed.\n"
 
 
 def test_the_unit_replicates_the_hosts_unit(machine):  # noqa: F811

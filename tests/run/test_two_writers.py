@@ -82,3 +82,12 @@ async def test_a_replicated_store_is_checkpointed_only_once_it_has_been_quiet(tm
                     await run._store.commit(lambda tx: None)
                     await asyncio.sleep(0.02)
             assert time.monotonic() - began >= 1
+
+
+async def test_a_replicated_store_stays_open_until_its_last_commit_has_been_quiet(tmp_path):
+    async with open_run(tmp_path) as run:
+        with outsider(tmp_path) as other:
+            other.execute("CREATE TABLE _litestream_seq (id, seq)")
+        await run.append("note", 1)
+        began = time.monotonic()
+    assert time.monotonic() - began >= 1
