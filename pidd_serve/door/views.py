@@ -18,6 +18,7 @@ from pidd_serve.run.partial_answer import PartialAnswer
 from pidd_serve.run.record import wake_at
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Request
+from pidd_serve.store.schema import COST_NOTE
 
 T = TypeVar("T")
 
@@ -77,6 +78,8 @@ def status(reads: Reads, context: InstanceContext, driver: Driver) -> Status:
     }
     if later := driver.later():
         shown["later"] = later
+    if cost := reads.note(COST_NOTE):
+        shown["cost"] = cost
     if turn and turn.notes.get("calls"):
         from pidd_serve.store import calls
 

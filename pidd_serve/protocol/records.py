@@ -145,6 +145,7 @@ class Status(TypedDict):
     held: list[NamedTurn]
     wakeAt: int | None
     turn: NotRequired[NamedTurn]
+    cost: NotRequired[float]
     later: NotRequired[int]  # How many inputs wait for their `at`.
     calls: NotRequired[list[ShownCall]]
 

@@ -29,6 +29,8 @@ DOOR, MESSAGE, APP = 0, 1, 2
 # The key of the timer that `Run.set_wake` sets. A retry of `on_wake` has its own, which spares a newer deadline.
 APP_TIMER: Final = "wake"
 RETRY_TIMER: Final = "wake-retry"
+# The note that adds up what the model agent has spent in this run, in US dollars.
+COST_NOTE: Final = "model.spent"
 # That of the earliest input whose `at` has not come, and what comes before a schedule's id in its own.
 LATER_TIMER: Final = "later"
 SCHEDULE_TIMER: Final = "schedule:"

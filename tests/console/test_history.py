@@ -49,9 +49,11 @@ def test_the_overview_shows_schedules_cost_and_what_is_waited_for(runs, open_tab
         async def turn(t):
             if t.text == "wait":
                 await t.receive("payment", "paid")
+            if t.text == "spend":
+                await t.run.count({"model.spent": 7.5})
             if t.data:
                 return {"total": t.data["items"] * 3}
-            return {"role": "assistant", "content": "Priced", "usage": {"cost": 0.0125}}
+            return {"role": "assistant", "content": "Priced", "usage": {"cost": 0.0125 if t.text == "hello" else 9e-05}}
 
         app = App(hook=Turns(turn, replay=True))
     """).start()
@@ -67,8 +69,10 @@ def test_the_overview_shows_schedules_cost_and_what_is_waited_for(runs, open_tab
     assert tab.texts("#queue .tag")[0].startswith("at ")
     door.post("/signal", id="s", name="paid")
     door.http.delete("/schedules/digest")
-    tab.shows("#overview b", "$0.0250")
+    tab.shows("#overview b", "$0.0126")
     tab.has_moment("Signal")
+    door.turn("d", "spend")
+    tab.shows("#overview li", "$7.50For all of the run's model calls")
     tab.button("Withdraw Remind me").click()
     tab.shows(".withdrawn", "Remind meWithdrawn")
 

@@ -7,7 +7,7 @@ import pytest
 
 from pidd_serve import make_token
 from tests.console.apps import AGENT, ask
-from tests.host.hosts import QUICK_PARKS, Host
+from tests.host.hosts import DESK, QUICK_PARKS, Host
 from tests.host.test_host_systemd import UnitHost
 from tests.host.test_systemd import machine  # noqa: F401
 from tests.support import until
@@ -133,6 +133,20 @@ def test_a_customers_link_opens_a_chat_that_lets_its_run_park(runs, open_tab):
     host.http.delete("/runs/ada")
     tab.in_state("Deleted").send("hello?")
     tab.page.get_by_text("Not sent. The run has been deleted.").wait_for()
+
+
+def test_a_run_that_cannot_open_says_why_and_takes_its_message_once_mended(runs, open_tab):
+    host = Host(runs.app(DESK), *QUICK_PARKS)
+    host.run("ada").turn("r", "before")
+    host.until_parked()
+    (runs.root / "ada.refused").touch()
+    tab = open_tab(host.address, token=host.token, path="/runs/ada/").in_state("Cannot open")
+    assert "no database" in tab.texts(".outage")[0]
+    tab.send("after")
+    tab.page.get_by_text("Not sent yet").wait_for()
+    (runs.root / "ada.refused").unlink()
+    tab.shows(".assistant", "v1: before", "v1: after")
+    tab.in_state("Ready").shows(".banner")
 
 
 def test_the_page_outlasts_an_outage_and_asks_for_one_page_of_100_000_runs(runs, open_tab, proxy_to):

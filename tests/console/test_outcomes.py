@@ -81,22 +81,22 @@ def test_a_cut_effect_says_what_a_person_can_do_and_is_dismissed(runs, open_tab)
 def test_a_difference_is_accepted_even_from_far_back(runs, open_tab):
     door = runs.app(AGENT).start()
     door.submit("r", "drift")
-    door.until_ask()
+    asked = door.until_ask()
     door.stop()
     runs.open_gate("mended")
     door = start_again(runs, door)
+    door.post("/answer", id=asked["id"], answer="yes")
     door.until_state("r", "held")
     door.turn("more", "fill 150")
     tab = open_tab(door.address)
     tab.page.get_by_text("1 earlier turn on hold").click()
     tab.shows(".boxed b", "Held: the code no longer does what is stored")
     tab.button("Accept").click()
-    tab.button("yes").click()
     tab.page.get_by_text("Did drift").wait_for()
     assert runs.notes("charged") == ["42"] and "Resumed" in tab.texts(".echo")[0]
 
 
-def test_a_call_says_whether_it_was_denied_stopped_or_cut_and_what_it_cost(runs, open_tab):
+def test_a_call_says_whether_it_was_denied_stopped_or_cut(runs, open_tab):
     with Scripted() as provider:
         env = {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_KEY": KEY, "no_proxy": "127.0.0.1"}
         flags = "--model", CHAT, "--tools", "bash"

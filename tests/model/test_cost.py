@@ -25,8 +25,9 @@ def test_a_reply_has_its_cost_where_the_price_is_known(serve, provider, runs):
     usage = runs.messages()[-1]["usage"]
     assert (usage["input"], usage["cacheRead"]) == (20, 80)
     assert usage["cost"] == pytest.approx((20 * 2.5 + 80 * 1.25 + 10 * 10) / 1e6)
-    serve(CHAT).say("hello")
+    (door := serve(CHAT)).say("hello")
     assert "cost" not in runs.messages()[-1]["usage"]
+    assert door.status()["cost"] == pytest.approx(PRICE + usage["cost"])
 
 
 def test_the_limit_is_each_turns_outlasts_a_kill_and_can_be_raised(runs, provider, serve):

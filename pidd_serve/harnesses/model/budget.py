@@ -12,6 +12,7 @@ from pidd_serve.errors import TurnFailed
 from pidd_serve.harnesses.model.catalog import Choice
 from pidd_serve.harnesses.model.exchange import Reply
 from pidd_serve.run.run import Run
+from pidd_serve.store.schema import COST_NOTE
 from pidd_serve.turns.turn import Turn
 from pidd_serve.util import logs
 
@@ -67,7 +68,8 @@ class Budget:
         if reply.usage and reply.cost is None and self._limit() != math.inf and choice not in self._unpriced:
             self._unpriced.add(choice)
             logs.warning("the model's price is not known, so --max-cost does not count it", model=choice.name)
-        await run.count({_TOKENS_USED: reply.tokens, **({_spent_key(t): reply.cost} if reply.cost else {})})
+        costs = dict.fromkeys((_spent_key(t), COST_NOTE), reply.cost) if reply.cost else {}
+        await run.count({_TOKENS_USED: reply.tokens, **costs})
         if choice.name not in (used := await run.recall(_MODELS_USED) or []):
             await run.remember(_MODELS_USED, [*used, choice.name])
 

@@ -80,6 +80,7 @@ REPLIES: Final[dict[str, Json]] = {
         # Only a chat token's reply lacks these.
         status=_enum(*wire.RUN_STATUSES),
         harness=STRING,
+        cost={"type": "number", "description": "What the model agent has spent in this run, in US dollars."},
         held=_array(ref("Turn")),
         wakeAt={**_EPOCH_MS, "type": ["integer", "null"]},
     ),

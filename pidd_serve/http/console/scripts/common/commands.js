@@ -11,11 +11,11 @@ import { excerpt, isApproval } from "./wording.js";
 export const SLOW_MS = 1000;
 
 export const pending = new Set();
-export const problem = { message: null, passing: false };
+export const problem = { message: null };
 
 export function report(error) {
   if (isCalledOff(error)) return;
-  Object.assign(problem, { message: error?.message, passing: error?.passing });
+  problem.message = error?.message;
   changed();
 }
 

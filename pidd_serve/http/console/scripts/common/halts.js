@@ -26,22 +26,22 @@ export function notice(tone, iconName, title, message, ...more) {
 
 export const haltTitle = ({ state, reason }) => withReason(state === "held" ? "Held" : "Failed", reason);
 
-/** `aim` gives the door of the turn's run. Without it nothing can be done. `again`: a resume has ended the same way. */
-export function haltCard(turn, aim, { again = false } = {}) {
+/** `aim` gives the door of the turn's run. `again`: a resume has ended the same way. `plain`: it is a plain hook's. */
+export function haltCard(turn, aim, { again = false, plain = false } = {}) {
   const [tone, iconName] = turn.state === "held" ? ["warn.boxed", "pause"] : ["bad.boxed", "alert"];
   if (!may("read")) {
     return notice(tone, iconName, turn.state === "held" ? "This is on hold for now." : "This could not be answered.");
   }
-  const advice = [again && "It was resumed, and stopped in the same way.", aim && ADVICE.get(turn.reason)];
+  const advice = [again && "It was resumed, and stopped in the same way.", !plain && ADVICE.get(turn.reason)];
   const traceback = turn.traceback && fold("details", [h("span", "Traceback")], () => clipped("pre", turn.traceback));
   const said = advice.some(Boolean) && h("div.advice", advice.filter(Boolean).join(" "));
-  const buttons = aim && may("approve") && haltButtons(turn, aim);
+  const buttons = may("approve") && haltButtons(turn, aim, plain);
   return notice(tone, iconName, haltTitle(turn), turn.message, traceback, said, buttons);
 }
 
-function haltButtons(turn, aim) {
+function haltButtons(turn, aim, plain) {
   const button = (iconName, label, route, fields) =>
     h("button.acts", { onclick: () => settleTurn(aim(), turn, label, route, fields) }, icon(iconName), label);
   const accept = ADVICE.get(turn.reason) === DIFFERS && button("check", "Accept", "resume", { accept: true });
-  return h("div.choices", button("retry", "Resume", "resume"), accept, button("cross", "Dismiss", "abort"));
+  return h("div.choices", !plain && [button("retry", "Resume", "resume"), accept], button("cross", "Dismiss", "abort"));
 }

@@ -10,6 +10,7 @@ const REASONS = new Map([
   ["replay_diverged", "the code no longer does what is stored"],
   ["restored", "the run was restored from a copy"],
   ["max_cost", "it has spent as much as it may"],
+  ["token_budget", "the run has used as many tokens as it may"],
   ["max_steps", "it has made as many model calls as it may"],
   ["bad_output", "the model's answers did not fit"],
   ["mcp_failed", "a tool server failed"],
@@ -26,6 +27,9 @@ export const withReason = (title, reason) => (reason ? `${title}: ${inWords(reas
 export const pretty = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
 export const isRecord = (value) => value instanceof Object && !Array.isArray(value);
 export const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
+/** `parseJson` keeps a number such as 9e-05 as it was written. */
+export const numberOf = (value) => Number(value?.rawJSON ?? value);
+export const costOf = (message) => numberOf(message?.usage?.cost) || 0;
 export const dollars = (cost) => `$${cost.toFixed(cost < 1 ? 4 : 2)}`;
 export const blocksOf = (content) => (typeof content === "string" ? [{ type: "text", text: content }] : content);
 

@@ -1,7 +1,7 @@
 // What the host's page knows, and how it is kept fresh. All of it comes from the host's index, so no run is woken.
 
 import { changed, until } from "../common/changes.js";
-import { problem, report } from "../common/commands.js";
+import { report } from "../common/commands.js";
 import { isCalledOff } from "../common/requests.js";
 import { hurry, pause, read } from "../common/retries.js";
 import { admit, isForEveryRun, lock, session, whenUnlocked } from "../common/session.js";
@@ -73,7 +73,7 @@ async function look(signal) {
     counts.asks ? get("asks", { limit: items }) : none,
     counts.held ? get("held", { limit: items }) : none,
   ]);
-  if (board.outage || problem.passing) report(null);
+  if (board.outage) report(null);
   const inbox = { asks: asks.asks, held: held.held, more: Boolean(asks.next || held.next) };
   Object.assign(board, { counts, runs: runs.runs, next: runs.next, missing: runs.missing ?? [], outage: null }, inbox);
 }

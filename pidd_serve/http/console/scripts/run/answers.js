@@ -2,7 +2,7 @@
 
 import { fold, h, icon, iconButton, reconcile, setText } from "../common/dom.js";
 import { clipped, fields } from "../common/values.js";
-import { blocksOf, dollars, excerpt, textOf } from "../common/wording.js";
+import { blocksOf, costOf, dollars, excerpt, textOf } from "../common/wording.js";
 import { attachment } from "./attachments.js";
 import { copyButton } from "./copying.js";
 import { drawMarkdown, markdown } from "./markdown.js";
@@ -57,7 +57,7 @@ export function assistantMessage(message) {
   const [node, blocks] = [answerShell(), blocksOf(message.content)];
   const written = textOf(blocks.filter(({ type }) => type === "text"));
   const toggle = iconButton("code", "Show as written", () => draw(toggle.ariaPressed !== "true"));
-  const cost = typeof message.usage?.cost === "number" && h("span.aside", dollars(message.usage.cost));
+  const cost = costOf(message) && h("span.aside", dollars(costOf(message)));
   const parts = [
     "data" in message && h("div.subject", fields(message.data)),
     ENDINGS.has(message.stopReason) && h("div.aside", ENDINGS.get(message.stopReason)),

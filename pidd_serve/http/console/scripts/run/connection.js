@@ -1,7 +1,7 @@
 // Keeps the page in step with the run: one stream while it is looked at or has something to send, and none otherwise.
 
 import { changed, until } from "../common/changes.js";
-import { pending, problem, report } from "../common/commands.js";
+import { pending, report } from "../common/commands.js";
 import { RequestError, parseJson, streamFields } from "../common/requests.js";
 import { backOff, hurry, pause } from "../common/retries.js";
 import { admit, lock, session, whenUnlocked } from "../common/session.js";
@@ -128,8 +128,10 @@ function startOver() {
 
 function linked() {
   admit();
-  if (run.link.state === "lost" || problem.passing) report(null);
+  if (run.link.state === "lost") {
+    report(null);
+    hurry();
+  }
   setLink("live");
-  hurry();
   refreshStatus();
 }

@@ -30,10 +30,11 @@ export function drawHeader() {
   setText(byId("run-facts"), status && may("read") ? `${status.harness} · generation ${status.generation}` : "");
   document.title = `${run.asks.size ? "● " : ""}${name}${status && may("read") ? " · pidd-serve" : ""}`;
   byId("all-runs").hidden = !(isHosted && session.state === "open" && may("read") && isForEveryRun());
-  drawFrame(stateNow(), { outage: link.message || OUTAGES[link.state] });
+  drawFrame(stateNow(), { outage: link.message || OUTAGES[link.state] || run.breakdown });
 }
 
 function stateNow() {
+  if (run.breakdown && run.link.state !== "lost") return ["bad", "Cannot open"];
   if (run.link.state !== "live" || !run.status) return LINK_STATES[run.link.state] ?? LINK_STATES.connecting;
   const { turn, status } = run;
   if (run.asks.size) return ["warn", "Waiting for you"];

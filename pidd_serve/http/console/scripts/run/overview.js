@@ -4,10 +4,12 @@ import { changed, changes } from "../common/changes.js";
 import { byId, h, reconcile } from "../common/dom.js";
 import { newestOnly, read } from "../common/retries.js";
 import { unmasked } from "../common/values.js";
-import { dollars, duration, excerpt, textOf, when, withReason } from "../common/wording.js";
+import { costOf, dollars, duration, excerpt, numberOf, textOf, when, withReason } from "../common/wording.js";
 import { runLink } from "./notices.js";
 import { isShown } from "./panels.js";
 import { run, watchEntries } from "./state.js";
+
+const ROUNDING = 1e-9;
 
 const nextSchedules = newestOnly();
 
@@ -52,7 +54,7 @@ const factRow = (title, ...details) =>
   );
 
 function scheduleRow({ id, content, cron, tz, every, nextAt }) {
-  const rhythm = cron ? [h("code", cron), ` ${tz ?? ""}`] : `Every ${duration(every * 1000)}`;
+  const rhythm = cron ? [h("code", cron), ` ${tz ?? ""}`] : `Every ${duration(numberOf(every) * 1000)}`;
   return factRow(unmasked(id), excerpt(textOf(content)), rhythm, nextAt && `Next: ${when(nextAt)}`);
 }
 
@@ -70,14 +72,15 @@ function callees() {
   return [...names].map((name) => factRow(runLink(name)));
 }
 
+/** Only the built-in agent keeps a total, and only since the release that began to. */
 function costs() {
-  const priced = run.entries.filter(({ model }) => typeof model?.[0].usage?.cost === "number");
-  if (!priced.length) return [];
-  const total = priced.reduce((sum, { model }) => sum + model[0].usage.cost, 0);
+  const priced = run.entries.filter(({ model }) => costOf(model?.[0]));
+  const loaded = priced.reduce((sum, { model }) => sum + costOf(model[0]), 0);
+  const total = numberOf(run.status?.cost);
+  if (total && total >= loaded - ROUNDING) return [factRow(dollars(total), "For all of the run's model calls")];
+  if (!loaded) return [];
   const isWhole = run.entries[0].id <= run.firstId && !run.pruned;
-  return [
-    factRow(dollars(total), isWhole ? "For all of the model's replies" : `For the replies since ${when(priced[0].at)}`),
-  ];
+  return [factRow(dollars(loaded), isWhole ? "For all replies" : `For the replies since ${when(priced[0].at)}`)];
 }
 
 watchEntries(({ kind, data }, isNews) => {

@@ -17,9 +17,11 @@ const nothingKnown = () => ({
   pruned: false,
   loaded: false,
   status: null, // The latest reply of /status.
+  breakdown: null, // Why the run cannot open.
   turn: null, // The one that runs or waits.
   turnMoves: 0, // How many `door.turn` entries have been taken.
   inbox: new Map(), // The queued inputs, as `{whenBusy, at?}` by requestId.
+  haltedInputs: new Map(), // Those of the held and failed turns that have been shown, by requestId.
   asks: new Map(), // The open ones, by id.
   partial: null, // The blocks of the answer that is being streamed.
   tools: new Map(), // What the stream has said of calls that have no result yet, by toolCallId.

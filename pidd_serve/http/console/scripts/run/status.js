@@ -20,7 +20,12 @@ export async function refreshStatus() {
   const { turnMoves } = run;
   // With the stream gone, asking on could open a run that has been released.
   const unlinked = new AbortController();
-  const onRetry = () => run.link.state === "live" || unlinked.abort();
+  const onRetry = (error) => {
+    if (run.link.state !== "live") unlinked.abort();
+    // A host streams a run from its store even if the run cannot open.
+    run.breakdown = error.code === "UNAVAILABLE" ? error.message : null;
+    changed();
+  };
   const status = await read("status", { signal: unlinked.signal, onRetry }).catch(() => null);
   if (status) takeStatus(status, turnMoves === run.turnMoves);
   setTimeout(() => {
@@ -35,6 +40,6 @@ function takeStatus(status, isNewest) {
   const previous = run.status?.run === status.run ? run.status.generation : null;
   const { wasHidden } = run;
   if (status.generation !== previous) sight({ type: "generation", number: status.generation, previous, wasHidden });
-  Object.assign(run, { status, wasHidden: false, turn: isNewest ? (status.turn ?? null) : run.turn });
+  Object.assign(run, { status, breakdown: null, wasHidden: false, turn: isNewest ? (status.turn ?? null) : run.turn });
   changed();
 }

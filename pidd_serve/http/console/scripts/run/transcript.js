@@ -8,7 +8,7 @@ import { abandonedAnswer, assistantMessage, hasProse, isVerbatim } from "./answe
 import { aim } from "./door.js";
 import { internalMessage, userMessage } from "./messages.js";
 import { REFUSALS, callNotice, restoredNotice, settledHalt } from "./notices.js";
-import { isBusy, keyOf, run, shownEntries } from "./state.js";
+import { isBusy, keyOf, newestAbout, run, shownEntries } from "./state.js";
 import { toolItem } from "./tools.js";
 
 /** The items that the entries make, and those for calls that only the stream has told of. */
@@ -37,7 +37,8 @@ class Reading {
   }
 
   about(requestId) {
-    if (!this.requests.has(requestId)) this.requests.set(requestId, {});
+    if (!this.requests.has(requestId))
+      this.requests.set(requestId, { requestId, input: run.haltedInputs.get(requestId) });
     return this.requests.get(requestId);
   }
 
@@ -88,8 +89,9 @@ class Reading {
   }
 
   /** A turn's input, where the journal has no message for it. */
-  echo(entry, { input }, note, look) {
-    const build = input ? () => userMessage(input, note, look) : () => userMessage(EARLIER, note, ".echo");
+  echo(entry, { requestId, input }, note, look) {
+    const standIn = { content: `An earlier message (${requestId})` };
+    const build = () => (input ? userMessage(input, note, look) : userMessage(standIn, note, ".echo"));
     return this.add(entry, build, { key: `${keyOf(entry)}/echo`, stamp: Boolean(input) });
   }
 
@@ -122,9 +124,13 @@ class Reading {
   halted(entry, about, turn) {
     const again = about.lastHalt?.cause === `${turn.reason} ${turn.message}`;
     if (again) this.items.delete(about.lastHalt);
-    const open = () => haltCard({ ...turn, entry: entry.id }, !about.plain && aim, { again });
+    const open = () => haltCard({ ...turn, entry: entry.id }, aim, { again, plain: about.plain });
     const build = () => (halt.stamp ? settledHalt(turn, halt.stamp) : open());
     const halt = (about.halt = this.add(entry, build, { cause: `${turn.reason} ${turn.message}` }));
+    if (about.input) run.haltedInputs.set(turn.requestId, about.input);
+    // An older stretch does not hold what became of the turn.
+    const later = run.past && newestAbout("door.turn", turn.requestId);
+    if (later?.id > entry.id) halt.stamp = later.data.state === "aborted" ? "dismissed" : "resumed";
   }
 
   user(entry, message) {
@@ -184,7 +190,6 @@ class Reading {
   }
 }
 
-const EARLIER = { content: "An earlier message" };
 const READERS = new Map([
   ["door.input", Reading.prototype.input],
   ["door.status", Reading.prototype.status],
