@@ -6,11 +6,11 @@ import tempfile
 from pathlib import Path
 
 from bench.console import chromium
-from tests.console.scenes import each_look, scenes
+from tests.console.scenes import LOOKS, each_look, scenes
 from tests.support import Runs
 from tests.support.tools import ROOT
 
-PICTURES = {"run": "console.png", "host": "console-host.png"}
+PICTURES = {"run": ("console.png", 970), "host": ("console-host.png", 800)}  # Each file, and its height.
 
 
 def main(directory=None):
@@ -20,7 +20,9 @@ def main(directory=None):
                 for look in each_look(tab):
                     tab.page.screenshot(path=Path(directory) / f"{name}-{look}.png")
             elif name in PICTURES:
-                tab.page.screenshot(path=ROOT / "docs" / PICTURES[name])
+                file, height = PICTURES[name]
+                tab.page.set_viewport_size({**LOOKS["wide"], "height": height})
+                tab.page.screenshot(path=ROOT / "docs" / file)
 
 
 if __name__ == "__main__":

@@ -17,8 +17,15 @@ def aborted(runs):
     return [turn["requestId"] for turn in runs.data("door.turn") if turn["state"] == "aborted"]
 
 
-@pytest.mark.parametrize("count", [1, 2])
-def test_a_double_click_withdraws_one_message_and_stops_one_turn(runs, open_tab, count):
+def test_a_double_click_withdraws_one_message_and_stops_one_turn(runs, open_tab):
+    click_twice(runs, open_tab, count=1)
+
+
+def test_so_does_one_that_is_slow_but_that_the_system_counts(runs, open_tab):
+    click_twice(runs, open_tab, count=2)
+
+
+def click_twice(runs, open_tab, count):
     door = runs.app(AGENT).start()
     for name in "abcd":
         door.submit(name, f"slow {name}")

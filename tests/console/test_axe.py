@@ -5,7 +5,7 @@ import pytest
 from tests.console.scenes import each_look, scenes
 from tests.support.tools import AXE, missing
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.timeout(600)]
 
 _SERIOUS_FAULTS = """async () => (await axe.run({resultTypes: ["violations"], preload: false})).violations
     .filter(({impact}) => impact === "serious" || impact === "critical")

@@ -1,5 +1,6 @@
 """The host's page, and a run's page under a host."""
 
+import contextlib
 import sqlite3
 import types
 
@@ -10,6 +11,7 @@ from tests.console.apps import AGENT, ask
 from tests.host.hosts import DESK, QUICK_PARKS, Host
 from tests.host.test_host_systemd import UnitHost
 from tests.host.test_systemd import machine  # noqa: F401
+from tests.peers.sets import TOKEN, HostSet, names, submit
 from tests.support import until
 from tests.support.tools import need
 
@@ -169,12 +171,28 @@ def test_the_page_outlasts_an_outage_and_asks_for_one_page_of_100_000_runs(runs,
     assert all("limit=50" in each.url for each in tab.sent_to("/runs"))
 
 
+def test_any_host_of_a_set_shows_all_runs_and_says_which_host_is_missing(runs, open_tab):
+    with contextlib.closing(HostSet(runs)) as hosts:
+        hosts.start(2)
+        here, there = (names(of2=index)[0] for index in (0, 1))
+        submit(hosts[0].http, here)
+        submit(hosts[0].http, there, "ask")
+        tab = open_tab(hosts[0].address, token=TOKEN)
+        tab.page.get_by_role("textbox", name="Answer").fill("across")
+        tab.button("Answer").click()
+        assert submit(hosts[1].http, there, "ask", wait=True).json()["answer"]["text"] == "across"
+        tab.shows(NAMES, *sorted([here, there]))
+        hosts[1].stop()
+        tab.shows(NAMES, here)
+        assert hosts[1].address in tab.texts(".banner")[0]
+
+
 def test_both_pages_work_through_nginx_and_systemd(machine, open_tab, proxy_to):  # noqa: F811
     host = UnitHost(machine)
     machine.start_nginx(need("nginx"), "nginx-host.conf")
     # The machine has a network of its own, so the browser reaches nginx by way of a socket file.
     bridge = ("systemd-socket-activate", "-l", machine.dir / "in", "/usr/lib/systemd/systemd-socket-proxyd")
-    machine.run("setsid", "-f", "sh", "-c", '"$@" 127.0.0.1:8700 >/dev/null 2>&1', "sh", *bridge)
+    machine.run("setsid", "-f", "sh", "-c", 'exec "$@" 127.0.0.1:8700 >/dev/null 2>&1', "sh", *bridge)
     until((machine.dir / "in").exists)
     tab = open_tab(proxy_to(types.SimpleNamespace(address=f"unix:{machine.dir}/in")).address, token=host.token)
     tab.button("New run").click()

@@ -92,7 +92,7 @@ def test_a_difference_is_accepted_even_from_far_back(runs, open_tab):
     tab.page.get_by_text("1 earlier turn on hold").click()
     tab.shows(".boxed b", "Held: the code no longer does what is stored")
     tab.button("Accept").click()
-    tab.page.get_by_text("Did drift").wait_for()
+    tab.conversation.get_by_text("Did drift").wait_for()
     assert runs.notes("charged") == ["42"] and "Resumed" in tab.texts(".echo")[0]
 
 

@@ -10,6 +10,8 @@ import { preferences } from "./storage.js";
 import { unmasked } from "./values.js";
 
 const ANNOUNCED_MS = 10_000;
+// Of a flood of news, the newest.
+const MAX_ANNOUNCED = 5;
 
 const gate = byId("gate");
 const signOutButton = iconButton("exit", "Sign out", () => {
@@ -82,7 +84,9 @@ function drawGate() {
 
 /** Have a screen reader say something. */
 export function announce(text) {
-  const line = byId("announcer").appendChild(h("p", text));
+  const announcer = byId("announcer");
+  const line = announcer.appendChild(h("p", text));
+  if (announcer.children.length > MAX_ANNOUNCED) announcer.firstChild.remove();
   setTimeout(() => line.remove(), ANNOUNCED_MS);
 }
 

@@ -36,19 +36,17 @@ export function doubtLink() {
 }
 
 export async function stayLinked() {
-  for (let failures = 0, afresh = false, known = session.ended; ;) {
+  for (let failures = 0, afresh = false; ;) {
     await whenUnlocked();
     await until(isWanted);
-    // What one token was shown is not for the next.
-    if (known !== session.ended) forgetRun();
-    known = session.ended;
+    const ended = session.ended.signal;
+    ended.addEventListener("abort", forgetRun); // What one token was shown is not for the next.
     const began = performance.now();
     const outcome = await follow(afresh).catch((error) => error);
     afresh = outcome === "afresh";
     if (performance.now() - began > STEADY_MS) failures = 0;
     if (outcome.status === 403) lock(outcome.message);
-    if (known !== session.ended) forgetRun();
-    if (known !== session.ended || ["afresh", "again", "hidden", "expired"].includes(outcome)) {
+    if (ended.aborted || ["afresh", "again", "hidden", "expired"].includes(outcome)) {
       if (outcome === "hidden") run.wasHidden = true;
       setLink("connecting");
     } else {

@@ -59,10 +59,10 @@ function scheduleRow({ id, content, cron, tz, every, nextAt }) {
 }
 
 function waits() {
-  const signals = run.turn?.waitsFor?.filter((each) => "signal" in each) ?? [];
+  const signals = run.turn?.signals ?? [];
   const calls = run.status?.calls ?? [];
   return [
-    ...signals.map(({ signal }) => factRow(`The signal ${unmasked(excerpt(signal))}`)),
+    ...signals.map((signal) => factRow(`The signal ${unmasked(excerpt(signal))}`)),
     ...calls.map((call) => factRow(runLink(call.run), call.held && withReason("Its turn is held", call.held.reason))),
   ];
 }
