@@ -45,6 +45,7 @@ lint: .venv/.lint
 fmt: .venv/.lint
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+	$(BIN)/python docs/make_api.py
 
 check: lint test test-slow test-real proof ## All that CI runs.
 

@@ -7,7 +7,7 @@ from typing import Any
 
 
 class PiddError(Exception):
-    """An error whose message gives the cause and a remedy."""
+    """The base of all errors, with `code`, `exit_code`, and a `message` that gives the cause and a remedy."""
 
     code = "ERROR"
     exit_code = 1
@@ -52,7 +52,7 @@ class NewerFormatError(PiddError):
 
 
 class FencedError(PiddError):
-    """This instance has lost the right to write."""
+    """A commit failed, or this instance has lost its claim or its store."""
 
     code, exit_code = "FENCED", 75
 
@@ -68,7 +68,7 @@ class HeldError(PiddError):
 
 
 class BadValueError(PiddError, TypeError, ValueError):
-    """A value cannot be stored. Nothing was written."""
+    """A value is not JSON, nests over 256 levels or is over 32 MiB. Nothing was written."""
 
     code, exit_code = "BAD_VALUE", 65
 

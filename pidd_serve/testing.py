@@ -43,13 +43,14 @@ _SHORT_WAIT_MS: Final = 1500
 
 
 class TestRun:
-    """A run for the length of an `async with` block, in `dir` or else in a temporary directory.
+    """A run in the test's process, for an `async with` block. `app` is an `App`, a `Turns` or a turn function, and the
+    options are those of `serve_run`.
 
-    `app` is an `App`, a `Turns`, or a turn function, which gets `replay=True`. The options are those of `serve_run`.
-    A refusal is raised as the `PiddError` that a client would be sent.
+    It is kept in `dir`, or else in a temporary directory. A turn function gets `replay=True`. A refusal is raised as
+    the `PiddError` that a client would be sent.
 
-    Each turn is restarted after every verb, and a replay that differs raises `AssertionError`. `replay=False` turns
-    that off.
+    Each turn is restarted after every verb, and a replay that differs raises `AssertionError`. A restart is skipped if
+    it would cut a step or an effect, and past 200 verbs they thin out. `replay=False` turns them off.
 
     `t.call` and `t.send` reach other runs of the same app, as under a host. `webhooks=True` keeps the webhooks.
     """
@@ -98,7 +99,7 @@ class TestRun:
         data: Any = None,
         at: float | datetime | None = None,
     ) -> str:
-        """Send an input, and return its request id as soon as it is stored."""
+        """Send an input, and return its id."""
         if request_id is None:
             request_id = f"turn-{uuid.uuid4().hex[:12]}"
         body = {**submit_body(content, request_id, data, at), "whenBusy": when_busy}
@@ -110,10 +111,9 @@ class TestRun:
         return await self.outcome(await self.submit(content, request_id, data=data))
 
     async def outcome(self, request_id: str) -> Json:
-        """Wait until a turn has ended, or the run only waits: for an answer, a signal, or a time that is not near.
+        """The turn, with its `asks`, `text` and any `data` or `files`, once it ends or waits for over 1.5 s.
 
-        Returns the turn as `GET /request` shows it, with its `requestId`, its open `asks`, and its answer's `text`
-        and any `data` or `files`.
+        It may wait for an answer, a signal or a time. The rest is as `GET /request` shows it, with the `requestId`.
         """
         busy_until = math.inf
         while True:
@@ -146,7 +146,7 @@ class TestRun:
         return 0 if current.turn.get("wakeAt", math.inf) > self._clock.now_ms() + _SHORT_WAIT_MS else math.inf
 
     async def answer(self, answer: Any, id: str | None = None) -> Json:
-        """Answer an ask, by default the oldest that is open. Returns its turn's `outcome`."""
+        """Answer an ask, by default the oldest, and return the `outcome`."""
         encode_value(answer, "The answer")
         instance = await self._ready()
         status = await instance.status()
@@ -159,29 +159,40 @@ class TestRun:
         return await self.outcome(ask.shown["requestId"])
 
     async def signal(self, name: str, data: Any = None, *, id: str | None = None) -> None:
-        """Store a signal. A turn that waited for it has it when this returns, so await its `outcome` next."""
+        """`POST /signal`.
+
+        A turn that waited for it has it when this returns, so await its `outcome` next.
+        """
         body = {"id": uuid.uuid4().hex if id is None else id, "name": name, "data": jsonable(data, "data")}
         await (await self._ready()).signal(wire.SIGNAL.check(body))
 
     async def put_schedule(self, id: str, content: Content, **fields: Any) -> Json:
-        """As `PUT /schedules/ID`. The fields are `cron` and `tz`, or `every`, and `data`."""
+        """`PUT /schedules/ID`.
+
+        The fields are `cron` and `tz`, or `every`, and `data`.
+        """
         return await (await self._ready()).schedules.put(id, jsonable({"content": content, **fields}, "The schedule"))
 
     async def delete_schedule(self, id: str) -> Json:
+        """`DELETE /schedules/ID`."""
         return await (await self._ready()).schedules.delete(id)
 
     async def schedules(self) -> list[Json]:
+        """`GET /schedules`."""
         schedules: list[Json] = (await (await self._ready()).schedules.all())["schedules"]
         return schedules
 
     async def ticks(self, id: str) -> list[Json]:
-        """The `outcome` of each tick that a schedule has had, oldest first, with those that `skip` has made due."""
+        """The `outcome` of each of a schedule's ticks.
+
+        The oldest is first, and those that `skip` has made due are included.
+        """
         await self._ready()
         ids = (entry["data"]["requestId"] for entry in self.entries("door.input"))
         return [await self.outcome(each) for each in ids if each.rsplit("-", 2)[0] == f"tick-{id}"]
 
     async def resume(self, request_id: str, *, accept: bool = False) -> Json:
-        """Queue a held or failed turn again, as `POST /resume` does. Returns its `outcome`."""
+        """Resume a turn, and return its `outcome`."""
         await (await self._ready()).resume(request_id, accept=accept)
         return await self.outcome(request_id)
 
@@ -190,6 +201,7 @@ class TestRun:
         return str((await (await self._ready()).abort(request_id))["result"])
 
     async def status(self) -> Status:
+        """`GET /status`."""
         return await (await self._ready()).status()
 
     def entries(self, kind: str | None = None) -> list[Json]:
@@ -197,7 +209,10 @@ class TestRun:
         return read_store(Layout(self.dir), lambda reads: reads.entries(kind=kind)) or []
 
     async def other(self, name: str) -> TestRun:
-        """The run that `t.call` and `t.send` reach by that name, once all that was sent to it has arrived."""
+        """The `TestRun` that `t.call` and `t.send` reach by that name.
+
+        It returns once all that was sent to that run has arrived.
+        """
         await self._neighbours.settle()
         await self._neighbours.find(checked_name(name))
         return self._others.get(name, self._first)
@@ -214,12 +229,15 @@ class TestRun:
     # What happens to a run
 
     async def restart(self, app: Servable | None = None) -> None:
-        """A park or a deploy, with new code if it is given. A running turn is cut without a wait."""
+        """Park or deploy, with new code if given. It cuts a running turn at once."""
         await self.stop(drain=False)
         await self.start(app)
 
     async def crash(self) -> None:
-        """Lose the instance and start the next. As after `kill -9` it stores nothing more, but `finally` blocks run."""
+        """Lose the instance and start the next. Unlike after `kill -9`, `finally` blocks run.
+
+        The lost instance stores nothing more.
+        """
         (await self._ready()).context.store.raise_fence("The test crashed the instance")
         with contextlib.suppress(FencedError):
             await self.stop(drain=False)
@@ -230,7 +248,10 @@ class TestRun:
         return self._clock.now_ms()
 
     def skip(self, seconds: float) -> None:
-        """Move this run's clock. It jumps, as over a downtime, so the ticks of a schedule that it passes make one."""
+        """Move this run's clock.
+
+        It jumps, as over a downtime, so the ticks of a schedule that it passes make one.
+        """
         self._clock.skip(seconds)
         self._neighbours.look_at_clock()
 

@@ -41,6 +41,7 @@ class Client:
         await self.aclose()
 
     async def aclose(self) -> None:
+        """Close, as `async with` does."""
         await self._transport.aclose()
 
     close = aclose
@@ -54,10 +55,13 @@ class Client:
 
     @property
     def address(self) -> str:
-        """Where requests go. For a directory, it is known after the first one."""
+        """Where requests go.
+
+        For a directory, it is known after the first one.
+        """
         return self._transport.address
 
     @property
     def reached(self) -> bool:
-        """Whether the server has ever been there for this client."""
+        """For the commands: whether the server has ever been there for this client."""
         return self._transport.connections.reached

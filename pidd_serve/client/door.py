@@ -19,11 +19,13 @@ from pidd_serve.protocol.wire import Content, Json, WhenBusy
 
 
 class DoorClient(FileMethods):
-    """An async client for one run. Replies are the wire's dicts, and refusals are raised as typed `PiddError`s.
+    """An async client for one run. Replies are the wire's JSON, as dicts.
 
-    `target` is a URL, `unix:PATH`, or a served directory, which also supplies the token. While the door is away a
-    call is sent again unchanged, for `retry_for` seconds, or for `connect_for` if the door has never answered.
-    `on_retry` is given each error that leads to another try.
+    Refusals are raised as typed `PiddError`s.
+
+    `target` is a URL, `unix:PATH`, or a served directory, which also supplies the token. While the door is away a call
+    is sent again unchanged, for `retry_for` seconds, or for `connect_for` if the door has never answered. `on_retry` is
+    given each error that leads to another try.
     """
 
     async def submit(
@@ -39,9 +41,9 @@ class DoorClient(FileMethods):
         asks: Sequence[str] | None = None,
         parks: Sequence[str] | None = None,
     ) -> Json:
-        """Send an input. With `wait`, return when its turn has ended, in whatever state.
+        """Send an input, by default under a random id. With `wait`, return when its turn has ended.
 
-        Without a `request_id` a random one is used. Give your own to be safe from a crash of your own process too.
+        That may be in any state. Give your own `request_id` to be safe from a crash of your own process too.
         """
         body = _body(
             content, request_id, data, at, wait=wait, whenBusy=when_busy, answers=answers, asks=asks, parks=parks
@@ -51,40 +53,56 @@ class DoorClient(FileMethods):
     def stream(
         self, content: Content, request_id: str | None = None, *, data: Any = None, when_busy: WhenBusy | None = None
     ) -> TurnStream:
-        """Send an input once the loop over the result begins, and give that turn's events."""
+        """Send an input, and give its `TurnStream`.
+
+        The input is sent once the loop over that begins.
+        """
         body = _body(content, request_id, data, whenBusy=when_busy)
         return TurnStream(self._transport, body["requestId"], body)
 
     def follow(self, request_id: str) -> TurnStream:
-        """Like `stream`, for a turn that was sent earlier."""
+        """The `TurnStream` of an earlier input."""
         return TurnStream(self._transport, request_id, None)
 
     async def wait(self, request_id: str) -> Json:
-        """Return when a turn that was sent earlier has ended, as `submit(wait=True)` would."""
+        """An earlier input's record, once its turn has ended."""
         return await self.follow(request_id).wait()
 
     async def abort(self, request_id: str | None = None) -> Json:
-        """Stop one turn, or dismiss a held or failed one. With no id, stop the running one and the whole queue."""
+        """`POST /abort`.
+
+        Stop one turn, or dismiss a held or failed one. With no id, stop the running one and the whole queue.
+        """
         if request_id is None:
             # Sent twice, it could stop a turn that came in between.
             return await self._transport.call("/abort", {}, once=True)
         return await self._transport.call("/abort", {"requestId": request_id})
 
     async def answer(self, id: str, answer: Any) -> Json:
+        """`POST /answer`."""
         return await self._transport.call("/answer", {"id": id, "answer": answer})
 
     async def resume(self, request_id: str, *, accept: bool = False) -> Json:
-        """Queue a held or failed turn again. With `accept`, it goes on past the difference that held it."""
+        """`POST /resume`.
+
+        Queue a held or failed turn again. With `accept`, it goes on past the difference that held it.
+        """
         # Sent twice, it could run a turn that had failed again in between.
         return await self._transport.call("/resume", {"requestId": request_id, "accept": accept}, once=True)
 
     async def signal(self, name: str, data: Any = None, *, id: str | None = None) -> Json:
-        """Store a signal for `t.receive`. Give an `id` to be safe from a crash of your own process too."""
+        """`POST /signal`.
+
+        Store a signal for `t.receive`. Give an `id` to be safe from a crash of your own process too.
+        """
         body = {"id": os.urandom(12).hex() if id is None else id, "name": name, "data": jsonable(data, "data")}
         return await self._transport.call("/signal", body)
 
     async def prune(self, before: float) -> Json:
-        """Drop the entries that are older than so many seconds. The reply counts the `entries` and `requests`."""
+        """`POST /prune`.
+
+        Drop the entries that are older than so many seconds. The reply counts the `entries` and `requests`.
+        """
         return await self._transport.call("/prune", {"before": before}, waits=True)
 
     async def put_schedule(
@@ -97,39 +115,53 @@ class DoorClient(FileMethods):
         every: float | None = None,
         data: Any = None,
     ) -> Json:
-        """Send `content` as an input at each tick of `cron` in the zone `tz`, or else `every` so many seconds."""
+        """`PUT /schedules/ID`.
+
+        Send `content` as an input at each tick of `cron` in the zone `tz`, or else `every` so many seconds.
+        """
         given = {"content": content, "cron": cron, "tz": tz, "every": every, "data": jsonable(data, "data")}
         body = {name: value for name, value in given.items() if value is not None}
         return await self._transport.call(f"/schedules/{checked_id(id)}", body, method="PUT")
 
     async def delete_schedule(self, id: str) -> Json:
+        """`DELETE /schedules/ID`."""
         return await self._transport.call(f"/schedules/{checked_id(id)}", method="DELETE")
 
     async def schedules(self) -> list[Json]:
+        """`GET /schedules`."""
         schedules: list[Json] = (await self._transport.call("/schedules"))["schedules"]
         return schedules
 
     async def status(self) -> Json:
+        """`GET /status`."""
         return await self._transport.call("/status")
 
     async def request(self, request_id: str) -> Json:
-        """A request's record, whatever its status."""
+        """`GET /request`.
+
+        A request's record, whatever its status.
+        """
         return await self._transport.call("/request", query={"id": request_id})
 
     async def entries(
         self, after: int | None = None, before: int | None = None, limit: int | None = None, *, q: str | None = None
     ) -> list[Json]:
-        """A page of the journal, oldest first. With no cursor, the newest page. With `q`, the messages that hold it."""
+        """`GET /entries`, as a list.
+
+        A page of the journal, oldest first. With no cursor, the newest page. With `q`, the messages that hold it.
+        """
         query = {"after": after, "before": before, "limit": limit, "q": q}
         page = await self._transport.call("/entries", query=query)
         entries: list[Json] = page["entries"]
         return entries
 
     async def events(self, *, tail: int | None = None, after: int | None = None) -> AsyncGenerator[Json]:
-        """One snapshot, then every later event, through parks and restarts, with no entry missed or repeated.
+        """One snapshot, then every later event, through parks and restarts.
 
-        The snapshot has the whole history, or its newest `tail` entries, or those `after` an id. If entries
-        were pruned before they could be read, it has `pruned`, or later there comes an event of that type.
+        No entry is missed or repeated.
+
+        The snapshot has the whole history, or its newest `tail` entries, or those `after` an id. If entries were pruned
+        before they could be read, it has `pruned`, or later there comes an event of that type.
         """
         if tail is not None and after is not None:
             raise UsageError("Give tail or after, not both.")
@@ -140,7 +172,7 @@ class DoorClient(FileMethods):
                     yield position.pending.popleft()
 
     def curl(self, route: str, body: Json) -> str:
-        """The curl command that would POST a body to this door. It names the token's file, never the token."""
+        """For the commands: the curl command that would POST a body. It names the token's file, never the token."""
         return curl_command(self._transport.address, self._transport.token_file, route, body)
 
 

@@ -26,7 +26,10 @@ class FileMethods(Client):
     """A `path` is relative to the run's `work/`."""
 
     async def upload(self, path: str, source: bytes | StrPath) -> Json:
-        """Store some bytes, or the local file that `source` names, which is read a piece at a time."""
+        """Store bytes, or a local file.
+
+        A file is read a piece at a time.
+        """
         route, backoff, was_lost = _route(path), Backoff(self._transport), False
         with _opened(source) as file:
             size = file.seek(0, os.SEEK_END)
@@ -47,7 +50,10 @@ class FileMethods(Client):
                     await backoff.pause(error)
 
     async def download(self, path: str, to: StrPath) -> None:
-        """Save a file, a piece at a time. `to` is replaced only once all of it has come."""
+        """Save a file to the local path `to`.
+
+        It comes a piece at a time, and `to` is replaced only once all of it has come.
+        """
         draft = Path(to).with_name(f".download-{os.urandom(6).hex()}")
         try:
             with draft.open("xb") as file:
@@ -57,11 +63,15 @@ class FileMethods(Client):
             draft.unlink(missing_ok=True)
 
     async def read_file(self, path: str) -> bytes:
+        """A file's bytes."""
         await self._fetch(path, memory := io.BytesIO())
         return memory.getvalue()
 
     async def list_files(self, path: str = "") -> list[Json]:
-        """All that is in a directory, by name. Each has `name`, `type`, `bytes` and `modifiedAt`."""
+        """A whole directory.
+
+        It is sorted by name. Each item has `name`, `type`, `bytes` and `modifiedAt`.
+        """
         files: list[Json] = []
         after = None
         while True:

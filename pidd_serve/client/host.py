@@ -16,83 +16,124 @@ class IncompleteListError(UnavailableError):
 
 
 class HostClient(Client):
-    """An async client for a host. Replies are the wire's dicts, and refusals are raised as typed `PiddError`s.
+    """An async client for a host, with the errors and retries of `DoorClient`.
 
     `target` is a URL, `unix:PATH`, or the host's directory, which also supplies the token. The other arguments are
     those of `DoorClient`.
     """
 
     def run(self, name: str, token: str | None = None) -> DoorClient:
-        """A client for one run, which its first submit creates. It sends our token unless it is given another.
+        """A `DoorClient` for one run, which needs no closing.
 
-        It uses this client's connections and retry times, so it is cheap to make and needs no closing.
+        It uses this client's connections and retry times, and its token unless it is given another. The first submit
+        creates the run.
         """
         return DoorClient.over(self._transport.for_run(checked_name(name), token))
 
     async def create(self, name: str, *, from_run: str | None = None) -> Json:
-        """Create a run, or fork `from_run`, and give its item of the list. A run that exists is left as it is."""
+        """`PUT /runs/NAME`.
+
+        Create a run, or fork `from_run`, and give its item of the list. A run that exists is left as it is.
+        """
         body = {} if from_run is None else {"from": from_run}
         return await self._transport.call(_route(name), body, method="PUT")
 
     async def delete(self, name: str) -> Json:
-        """Stop a run and remove it. Deleting it again is harmless, so a call whose reply was lost can be repeated."""
+        """`DELETE /runs/NAME`.
+
+        Stop a run and remove it. Deleting it again is harmless, so a call whose reply was lost can be repeated.
+        """
         try:
             return await self._transport.call(_route(name), method="DELETE")
         except GoneError:
             return {"name": name, "result": "deleted"}
 
     async def info(self, name: str) -> Json:
-        """A run's item of the list. Unlike its `status()`, this wakes nothing."""
+        """`GET /runs/NAME`.
+
+        A run's item of the list. Unlike its `status()`, this wakes nothing.
+        """
         return await self._transport.call(_route(name))
 
     async def runs(
         self, *, state: str | None = None, q: str | None = None, after: str | None = None, limit: int | None = None
     ) -> Json:
-        """One page, `{runs, next}`. `q` is text that the names must hold."""
+        """`GET /runs`.
+
+        One page, `{runs, next}`. `q` is text that the names must hold.
+        """
         return await self._transport.call("/runs", query={"state": state, "q": q, "after": after, "limit": limit})
 
     async def asks(self, *, after: str | None = None, limit: int | None = None) -> Json:
-        """One page, `{asks, next}`."""
+        """`GET /asks`.
+
+        One page, `{asks, next}`.
+        """
         return await self._transport.call("/asks", query={"after": after, "limit": limit})
 
     async def held(self, *, after: str | None = None, limit: int | None = None) -> Json:
-        """One page, `{held, next}`."""
+        """`GET /held`.
+
+        One page, `{held, next}`.
+        """
         return await self._transport.call("/held", query={"after": after, "limit": limit})
 
     async def counts(self) -> Json:
-        """`{runs, asks, held}`, where `runs` has a count for each state."""
+        """`GET /counts`.
+
+        `{runs, asks, held}`, where `runs` has a count for each state.
+        """
         return await self._transport.call("/counts")
 
     def iter_runs(self, *, state: str | None = None, page_size: int | None = None) -> AsyncGenerator[Json]:
-        """Every run, by name. Pages are fetched as the loop reaches them."""
+        """Every run, by name.
+
+        Pages are fetched as the loop reaches them.
+        """
         return self._items("runs", {"state": state, "limit": page_size})
 
     def iter_asks(self, *, page_size: int | None = None) -> AsyncGenerator[Json]:
-        """Every open ask, each with its `run`."""
+        """Every open ask.
+
+        Each has its `run`.
+        """
         return self._items("asks", {"limit": page_size})
 
     def iter_held(self, *, page_size: int | None = None) -> AsyncGenerator[Json]:
-        """The held turns, each with its `run`."""
+        """The held turns.
+
+        Each has its `run`.
+        """
         return self._items("held", {"limit": page_size})
 
     async def deploy(self, *, force: bool = False) -> Json:
-        """Load the app as it is on the host's disk. Raises `DeployFailedError` if the old code goes on serving."""
+        """`POST /deploy`.
+
+        Load the app as it is on the host's disk. Raises `DeployFailedError` if the old code goes on serving.
+        """
         # Sent twice, it would drain every instance twice.
         return await self._transport.call("/deploy", {"force": force}, once=True, waits=True)
 
     async def health(self) -> Json:
-        """Raises `UnavailableError` at once if the host cannot open runs."""
+        """`GET /health`.
+
+        Raises `UnavailableError` at once if the host cannot open runs.
+        """
         return await self._transport.call("/health", retry=False)
 
     async def peers(self) -> Json:
-        """The standing of a host that has `--peers`: its `index`, and whether its set is `confirmed`."""
+        """`GET /peers`.
+
+        The standing of a host that has `--peers`: its `index`, and whether its set is `confirmed`.
+        """
         return await self._transport.call("/peers")
 
     async def metrics(self) -> str:
-        """In Prometheus's text format."""
+        """`GET /metrics`, in Prometheus's text format."""
         return await self._transport.text("/metrics")
 
     async def openapi(self) -> Json:
+        """`GET /openapi.json`."""
         return await self._transport.call("/openapi.json")
 
     async def _items(self, kind: str, query: Json) -> AsyncGenerator[Json]:

@@ -94,7 +94,7 @@ class TurnStream:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def wait(self) -> Json:
-        """Wait for the turn's end and return its reply, without giving its events."""
+        """Skip the events, and return the reply."""
         if self._body is not None:
             return await self._outcome()
         if reply := _ended(await self._record()):

@@ -41,6 +41,7 @@ class App:
 
     @property
     def harness(self) -> str:
+        """For `/status` and the log: the name of the hook."""
         return str(getattr(self.hook, "harness", type(self.hook).__name__))
 
 

@@ -54,20 +54,27 @@ class DoorContext:
 
     @property
     def run(self) -> Run:
+        """The `Run`."""
         return self._context.run
 
     @property
     def stopping(self) -> StopReason | None:
-        """Why the instance is stopping, if it is. Lets `abort` tell a stop from a user."""
+        """None, or why the instance is stopping: "drain", "park", "release" or "fence".
+
+        It lets `abort` tell a stop from a user.
+        """
         return self._context.stop.reason
 
     @property
     def signal(self) -> anyio.Event:
-        """Set when the door stops waiting for this call."""
+        """An `anyio.Event`, set when the door stops waiting for this call."""
         return self._signal.event()
 
     def emit(self, event: Json) -> None:
-        """Send `run_start`, `run_end` or a provisional event to the streams, in order with the entries."""
+        """Send an event to the streams, in order with the entries, from any thread.
+
+        It is `run_start`, `run_end` or a provisional event.
+        """
         self._emit(event, self._request_id)
 
     def adopt(self, pid: int, *, mark: str | None = None) -> None:
@@ -87,8 +94,14 @@ class DoorHook(Protocol):
         """Return True once the input is taken, or False if busy. The turn runs on."""
         ...
 
-    async def abort(self, ctx: DoorContext) -> AbortResult: ...
+    async def abort(self, ctx: DoorContext) -> AbortResult:
+        """Stop the turn, drop your queue, and return "aborted" or "idle"."""
+        ...
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Called once, when the instance stops."""
+        ...
 
-    def busy(self) -> bool: ...
+    def busy(self) -> bool:
+        """True from taking an input until no work is left. It is called often, so keep it cheap."""
+        ...

@@ -28,6 +28,7 @@ class DoorInput:
 
     @property
     def text(self) -> str:
+        """Its text blocks, joined by line breaks."""
         return text_of(self.content)
 
     def __repr__(self) -> str:

@@ -31,7 +31,8 @@ def local_host(
 
 
 class LocalHost:
-    """Use it with `async with`, or call `start` and `stop`.
+    """What `local_host` returns, for `async with`. It has the `address`, the root `token`, and a `HostClient` as
+    `client`.
 
     The host is a child process, so it goes on serving while this program blocks. If this program dies, it drains.
     """
@@ -53,10 +54,11 @@ class LocalHost:
         await self.stop()
 
     def run(self, name: str, token: str | None = None) -> DoorClient:
+        """Short for `client.run`."""
         return self.client.run(name, token)
 
     async def start(self) -> Self:
-        """Return once the host has loaded the app and serves. Raises what keeps it from that."""
+        """Return once the host serves, or raise why it cannot."""
         if self._held is None:
             async with contextlib.AsyncExitStack() as held:
                 Root(self.root).claim().close()  # A Unix socket may be in this directory, or be another host's.
@@ -76,7 +78,10 @@ class LocalHost:
         return self
 
     async def stop(self) -> None:
-        """Drain every instance, and give up the address. The next host on this directory goes on with their work."""
+        """Drain every instance, and give up the address.
+
+        The next host on this directory goes on with their work.
+        """
         held, self._held = self._held, None
         if held:
             await held.aclose()

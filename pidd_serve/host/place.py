@@ -27,7 +27,10 @@ _LOOK_S: Final = 0.1
 
 @dataclass(frozen=True)
 class PlaceOutcome:
-    """How a placed run ended. `code` and `message` are set when it failed."""
+    """How a placed run ended. `detail` is the app's, and `models` names those that answered.
+
+    `code` and `message` are set when it failed.
+    """
 
     status: Literal["complete", "failed"]
     generation: int
@@ -66,7 +69,7 @@ def command_for(
 
 
 class Place:
-    """Use it with `async with`, or call `start` and `stop`. Awaiting it is `await place.outcome()`."""
+    """What `local_place` returns, for `async with`. Awaiting it is `await place.outcome()`."""
 
     def __init__(self, command: LaunchCommand, options: Options) -> None:
         self.dir = command.dir
@@ -106,11 +109,14 @@ class Place:
         return self
 
     async def wake(self) -> Self:
-        """Start an instance now, unless one is up. A connection or a deadline does that by itself."""
+        """Start an instance, unless one is up.
+
+        A connection or a deadline does that by itself.
+        """
         return await self.start()
 
     async def stop(self) -> PlaceOutcome:
-        """Drain the instance, give up the socket, and say how the run stands."""
+        """Drain, give up the socket, and return a `PlaceOutcome`."""
         if self._supervisor and self._running:
             if not self._stopping:
                 self._stopping = True

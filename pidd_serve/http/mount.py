@@ -37,10 +37,11 @@ def create_asgi_app(dir: StrPath, app: App, **options: Any) -> MountedDoor:
 
 
 class MountedDoor:
-    """Opens at lifespan start-up, on entering `async with`, or else at its first request.
+    """What `create_asgi_app` returns. It opens at lifespan start-up, on entering `async with`, or else at its first
+    request.
 
-    Frameworks send no lifespan events to a mounted app. Give them `lifespan=door.lifespan`, so that the run is
-    drained when the server stops. Without that it is cut and released as the event loop ends.
+    Frameworks send no lifespan events to a mounted app. Give them `lifespan=door.lifespan`, so that the run is drained
+    when the server stops. Without that it is cut and released as the event loop ends.
     """
 
     def __init__(self, dir: StrPath, app: App, options: Options) -> None:
@@ -74,6 +75,7 @@ class MountedDoor:
 
     @contextlib.asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """Give this to the outer app, so that its shutdown drains the run."""
         async with self:
             yield
 

@@ -28,6 +28,8 @@ class Holder(TypedDict):
 
 
 class RunRecord(TypedDict):
+    """A dict of `run`, `status`, `generation`, `holder`, `wakeAt` and `detail`."""
+
     run: str
     status: str
     generation: int

@@ -31,7 +31,11 @@ class Holder(Protocol):
 
 
 class Run:
-    """A run that this process holds. Every write returns once it is on disk."""
+    """A run that this process holds, with its `id`, `generation` and the paths `dir`, `work` and `tmp`. Every write
+    returns once it is on disk.
+
+    Its methods may be awaited from another thread's event loop. Never open the files in `store/`.
+    """
 
     def __init__(
         self,
@@ -63,7 +67,7 @@ class Run:
         return self._state.deadlines.get(APP_TIMER)
 
     async def append(self, kind: str, data: Any) -> Json:
-        """Append an entry of the app's own kind, and return it."""
+        """Append an entry, and return it. Kinds that start with `door.` or `pi.` are reserved."""
         if not isinstance(kind, str) or not kind or kind.startswith(("door.", "pi.")):
             raise BadValueError(
                 f"{kind!r} cannot be an entry's kind. Use a name that does not start with 'door.' or 'pi.'."
@@ -73,7 +77,7 @@ class Run:
         return entry
 
     async def append_message(self, message: Json) -> Json:
-        """Append a user's, an assistant's or a tool's message, and return its entry."""
+        """Append a `user`, `assistant` or `toolResult` message, and return its entry."""
         kind, encoded = encode_message(message)
         partial, caller = self._state.partial, author.get()
 
@@ -100,7 +104,7 @@ class Run:
         return await self._use(self._store.view, lambda reads: reads.entries(after, before, limit, kind, messages))
 
     async def remember(self, key: str, value: Any) -> None:
-        """Keep a JSON value under a key, outside the journal, where clients do not see it."""
+        """Keep a JSON value that clients do not see."""
         key, encoded = str(key), encode_value(value, f"The value for {key!r}")
         await self._use(self._store.commit, lambda tx: tx.save_note(key, encoded))
 
@@ -109,7 +113,10 @@ class Run:
         return await self._use(self._store.view, lambda reads: reads.note(str(key)))
 
     async def count(self, amounts: Mapping[str, float]) -> None:
-        """Add each amount to the number remembered under its key, or to 0. Tasks may do so side by side."""
+        """Add to remembered numbers, in one commit.
+
+        A key that has none starts at 0. Tasks may do so side by side.
+        """
         if not all(type(amount) in (int, float) and abs(amount) < 2**63 for amount in amounts.values()):
             raise BadValueError(f"Each amount must be a number, not {amounts!r}.")
         added = {str(key): amount for key, amount in amounts.items()}
@@ -122,7 +129,7 @@ class Run:
         await self._use(self._store.commit, add)
 
     async def set_status(self, status: str, detail: Any = None) -> None:
-        """`paused`, `done` and `failed` stay, across parks and restarts, until the app sets another status."""
+        """Set the record's status. `paused`, `done` and `failed` last through parks and restarts."""
         if status not in RUN_STATUSES:
             raise BadValueError(f"{status!r} is not a run's status. Use one of {', '.join(RUN_STATUSES)}.")
         detail = decode(encode_value(detail, "The detail"))
@@ -146,9 +153,10 @@ class Run:
     async def submit(
         self, content: Content, request_id: str, *, at: float | datetime | None = None, data: Any = None
     ) -> str:
-        """Send this run an input, now or for the time `at`, and return its `request_id` once it is stored.
+        """Send this run an input, now or for the time `at`.
 
-        An id is taken once, so a replay or a later open may make the same call again.
+        Returns its `request_id` once it is stored. An id is taken once, so a replay or a later open may make the same
+        call again.
         """
         if self._submit is None:
             raise UsageError("run.submit needs a run that is served. Call it from on_open, on_wake or a turn.")
@@ -157,7 +165,7 @@ class Run:
         return request_id
 
     async def release(self) -> None:
-        """Give the run up. A served run's instance then stops and exits 0."""
+        """Stop the instance, which exits 0. A running turn gets a second to end."""
         if self._release:
             await self._use(self._release)
 

@@ -45,4 +45,5 @@ class Turns(DriverSource):
         self.runs_commands = bool(getattr(fn, "runs_commands", False))
 
     def driver(self, context: InstanceContext) -> Driver:
+        """For the instance: what runs its turns."""
         return Runner(context, self.fn, self.replay, self.lanes)

@@ -30,7 +30,10 @@ RULES: Final[dict[Cause, _Rule]] = {
 
 @dataclass(frozen=True)
 class Lanes:
-    """The two retry budgets. They are separate, so that a deploy never spends a failure's retry."""
+    """The two retry budgets, for restarts and for failures.
+
+    They are separate, so that a deploy never spends a failure's retry.
+    """
 
     restarts: int = 6
     restart_window: float = 3600

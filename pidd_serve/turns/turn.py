@@ -27,6 +27,10 @@ T = TypeVar("T")
 
 
 class Turn:
+    """What a turn function is given. It has the input's `request_id`, `content` and `data`, the `run`, and `by`, the
+    subject of the sender's token.
+    """
+
     def __init__(self, pass_: Pass, input: DoorInput, queue: Queue) -> None:
         self._pass, self._input, self._queue, self._context = pass_, input, queue, pass_.context
         self.request_id: str = input.request_id
@@ -37,6 +41,7 @@ class Turn:
 
     @property
     def text(self) -> str:
+        """The input's text blocks, joined by line breaks."""
         return self._input.text
 
     @property
@@ -56,21 +61,27 @@ class Turn:
 
     @property
     def stop_requested(self) -> asyncio.Event:
-        """Set when the pass must end: ahead of its cancellation, which a started effect may be spared for a while."""
+        """An `asyncio.Event`, set before the pass is cancelled.
+
+        A started effect may be spared that cancellation for a while.
+        """
         return self._pass.life.stop_requested
 
     def adopt(self, pid: int, *, mark: str | None = None) -> None:
-        """As `DoorContext.adopt`: the group is killed when the instance ends, however it ends."""
+        """As `DoorContext.adopt`."""
         self._context.state.children.adopt(pid, mark)
 
     async def kill(self, pid: int) -> None:
-        """Kill an adopted child now, with its group and whatever has its mark, and wait for their end."""
+        """Kill an adopted child now, with its descendants.
+
+        Those are its group and whatever has its mark. It waits for their end.
+        """
         await self._context.state.children.kill_and_wait(pid)
 
     # Provisional output
 
     def stream(self, text: str) -> None:
-        """Show a piece of the answer at once. It may be called from a step's thread."""
+        """Show a piece of the answer at once, from any thread."""
         self._delta("text", text)
 
     def think(self, text: str) -> None:
@@ -82,7 +93,7 @@ class Turn:
         self._publish(self._context.provisional.job_for(event))
 
     def alive(self) -> None:
-        """Say that a silent turn is making progress, so that it is not taken for stalled."""
+        """Put off `--stall-timeout` in a silent turn, as each verb does."""
         self._pass.resting.alive()
 
     # Durable verbs. Once the pass is ending, a verb neither starts nor returns: its caller is cancelled.
@@ -107,7 +118,10 @@ class Turn:
         return await self._pass.perform(EffectCall(self._pass, name, fn, args, kwargs))
 
     async def sleep(self, name: str, seconds: float) -> None:
-        """Wait until a deadline that is stored once. The run may park meanwhile."""
+        """Wait until a deadline that is stored once.
+
+        The run may park meanwhile.
+        """
         await self._pass.perform(Sleep(self._pass, name, seconds))
 
     async def ask(
@@ -119,43 +133,53 @@ class Turn:
         of: Literal["user"] | None = None,
         timeout: float | None = None,
     ) -> Any:
-        """Wait for `POST /answer`. The run may park meanwhile. With `choices`, any other answer is refused.
+        """Wait for `POST /answer`, which must be among any `choices`. With `of="user"`, a `chat` token may answer.
 
-        With `of="user"`, a `chat` token may see and answer it. Any other ask needs the scope `approve`.
-        After `timeout` seconds the ask closes, and this raises `TimeoutError`, on every pass.
+        Any other ask needs the scope `approve`. The run may park meanwhile. After `timeout` seconds the ask closes, and
+        this raises `TimeoutError`, on every pass.
         """
         return await self._pass.perform(Ask(self._pass, name, question, choices, of, timeout))
 
     async def receive(self, name: str, signal: str, *, timeout: float | None = None) -> Any:
-        """Take the oldest signal of the name `signal`, and return its data. The run may park until there is one.
+        """Wait for the oldest signal named `signal`, and return its data.
 
-        After `timeout` seconds this raises `TimeoutError`, on every pass.
+        The run may park meanwhile. After `timeout` seconds this raises `TimeoutError`, on every pass.
         """
         return await self._pass.perform(Receive(self._pass, name, signal, timeout))
 
     async def call(self, name: str, run: str, content: Content, *, data: Any = None) -> Any:
-        """Under a host: submit to that run exactly once, and wait for the turn. This run may park meanwhile.
+        """Submit to another run exactly once, and return its answer.
 
-        Returns the answer's data if it has some, or else its text. Raises `StepFailed` if there will be no answer.
+        It needs a host, and this run may park meanwhile. The answer is its data if it has some, or else its text.
+        Raises `StepFailed` if there will be no answer.
         """
         from pidd_serve.turns.verbs.other_runs import Call
 
         return await self._pass.perform(Call(self._pass, name, run, content, data))
 
     async def send(self, name: str, run: str, content: Content, *, data: Any = None) -> str:
-        """As `call`, but it returns as soon as the input is stored here, with the `requestId` that it gets there."""
+        """Like `call`, but return the new `requestId` without waiting for the turn.
+
+        The input is stored in this run by then.
+        """
         from pidd_serve.turns.verbs.other_runs import Send
 
         request_id: str = await self._pass.perform(Send(self._pass, name, run, content, data))
         return request_id
 
     async def append_message(self, name: str, message: Json) -> int:
-        """Append a message once over all passes, and return its entry's id. An assistant's ends the partial answer."""
+        """Append a message once over all passes, and return its entry's id.
+
+        An assistant's message ends the partial answer.
+        """
         id: int = await self._pass.perform(AppendMessage(self._pass, name, message))
         return id
 
     async def attach(self, name: str, path: StrPath) -> None:
-        """Attach a file of `work/` to the answer. It is a step, which fails if there is no such file."""
+        """Attach a file of `work/` to the answer.
+
+        It is a step, which fails if there is no such file.
+        """
         from pidd_serve.turns.verbs.attach import attach, path_text
 
         await self.step(name, attach, self._pass, path_text(path))
@@ -175,7 +199,10 @@ class Turn:
         return inputs
 
     async def hold_if_cut(self) -> None:
-        """For the rest of this pass, act as with `replay=False`. Like a new effect, it halts a draining turn."""
+        """Act as with `replay=False` for the rest of this pass.
+
+        Like a new effect, it halts a draining turn.
+        """
         await self._pass.perform(HoldIfCut(self._pass))
 
     def _delta(self, type_: str, text: str) -> None:

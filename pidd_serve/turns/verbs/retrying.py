@@ -20,10 +20,12 @@ _FINAL: Final = (TurnFailed, EffectInterrupted, BadValueError)
 def retrying(
     fn: Callable[P, T], attempts: int = 3, on: Errors = Exception, delay: float | Callable[[int], float] = 1
 ) -> Callable[P, T]:
-    """For `t.step(name, retrying(fn), ...)`: call `fn` up to `attempts` times in all, while it raises one of `on`.
+    """Have a step call `fn` up to `attempts` times in all, while it raises one of `on`.
 
-    `delay` is the seconds between tries, or a function that is given the number of failures so far. The count and
-    the deadline are stored, so the run may park. A `TransientError` is always tried again, no sooner than its
+    Use it as `t.step(name, retrying(fn), ...)`.
+
+    `delay` is the seconds between tries, or a function that is given the number of failures so far. The count and the
+    deadline are stored, so the run may park. A `TransientError` is always tried again, no sooner than its
     `retry_after`. The last failure is raised as `StepFailed`.
     """
     on = tuple(on) if isinstance(on, list | tuple) else (on,)
