@@ -26,7 +26,7 @@ TEXTS = {
     "English": "Could you look at invoice {} and tell me whether the delivery address matches the one on the order?",
     "Russian": "Посмотрите, пожалуйста, счёт {} и скажите, совпадает ли адрес доставки с адресом в нашем заказе?",  # noqa: RUF001
 }
-QUERIES = {"no match": "refund", "no match, Cyrillic": "возврат", "JSON's own word": "role", "a full page": "7"}
+QUERIES = {"no match": "refund", "no match, Cyrillic": "возврат", "JSON's own word": "text", "a full page": "7"}
 
 
 async def up_and_down(address, token_file, source, copy):

@@ -60,14 +60,24 @@ def _candidates(text: str) -> tuple[str, list[str]]:
     An entry either spells the text letter for letter, or has a character that stands in for some of it.
     """
     spelled = "".join(map(_pattern, text))
-    # The first pattern of each pair only saves time: `LIKE` stops at every byte that could begin a match.
-    pairs = [(_from_a_rare_byte(spelled), f'"content":%{spelled}')]
+    # It is in a value, and not among the keys around it: in a text that is the whole content, or in the list of blocks.
+    places = [f'"content":"%{spelled}', *(f'"{field}":"%{spelled}%]%}}]' for field in _FIELDS.values())]
+    condition, patterns = _like(_from_a_rare_byte(spelled), places)
     neighbours = itertools.groupby(sorted(map(_escaped, _stand_ins(text))), lambda escape: escape[:-1])
     escapes = [os.path.commonprefix(list(group)) for _, group in neighbours]  # noqa: RUF071  # They are no paths.
-    pairs += [(escape[2:].lstrip("0"), escape) for escape in escapes]
-    both = "json LIKE ? AND json LIKE ?"
-    condition = f"{both} OR json LIKE '%\\u%' AND ({' OR '.join([both] * len(escapes))})" if escapes else both
-    return condition, [f"%{pattern}%" for pair in pairs for pattern in pair]
+    if stand_ins := [_like(escape[2:].lstrip("0"), [escape]) for escape in escapes]:
+        condition += f" OR json LIKE '%\\u%' AND ({' OR '.join(each for each, _ in stand_ins)})"
+        patterns += [pattern for _, each in stand_ins for pattern in each]
+    return condition, patterns
+
+
+def _like(quick: str, patterns: list[str]) -> tuple[str, list[str]]:
+    """An entry has one of the patterns. `quick` is a part of each, and only saves time.
+
+    `LIKE` stops at every byte that could begin a match, so it is fastest when the first is a rare one.
+    """
+    condition = f"json LIKE ? AND ({' OR '.join(['json LIKE ?'] * len(patterns))})"
+    return condition, [f"%{pattern}%" for pattern in (quick, *patterns)]
 
 
 def _pattern(char: str) -> str:

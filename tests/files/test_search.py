@@ -81,6 +81,15 @@ def test_turns_go_on_during_a_search(lone, later, monkeypatch):
     assert len(result.result()) == 2
 
 
+def test_a_word_of_the_json_around_the_text_has_no_message_parsed(lone, monkeypatch):
+    lone.door.turn("r", "hello")
+    parsed = []
+    monkeypatch.setattr(Search, "_holds", lambda _, entry: parsed.append(entry))
+    for q in ("role", "type", "text", "stop", "reason"):
+        assert found(lone.door, q) == parsed == [], q
+    assert found(lone.door, "hello") == [] and len(parsed) == 2
+
+
 def test_the_candidates_miss_no_message_that_matches():
     print("seed", seed := random.randrange(2**32))
     rng, db = random.Random(seed), sqlite3.connect(":memory:")
@@ -97,7 +106,11 @@ def test_the_candidates_miss_no_message_that_matches():
     ]
     texts = dict(enumerate(("".join(rng.choices(pieces, k=5)) for _ in range(200)), 1))
     db.execute("CREATE TABLE entries (id INTEGER PRIMARY KEY, family, json)")
-    rows = [(id, MESSAGE, encode({"model": [{"content": text}]})) for id, text in texts.items()]
+    contents = {
+        id: rng.choice([text, [{"type": "text", "text": text}], [{"path": text, "type": "file"}]])
+        for id, text in texts.items()
+    }
+    rows = [(id, MESSAGE, encode({"model": [{"content": content}]})) for id, content in contents.items()]
     db.executemany("INSERT INTO entries VALUES (?, ?, ?)", rows)
     for text in texts.values():
         start = rng.randrange(4)
