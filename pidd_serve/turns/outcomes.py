@@ -63,4 +63,6 @@ def end_turn(tx: Tx, turn: Request, state: TurnState, **fields: Unpack[TurnField
     for steer in joined_steers(tx, turn):
         if steer.state in OPEN_STATES:
             steer.answer = turn.answer
+            if state == "done" and "attached" in turn.notes:
+                steer.notes["attached"] = turn.notes["attached"]
             tx.end_turn(steer, state, reason=fields.get("reason"), message=fields.get("message"))

@@ -140,5 +140,22 @@ def test_an_attachment_reaches_the_answer_once_over_a_restart(serve, runs, endin
     door.post("/answer", id=ask["id"], answer=True)
     answer = door.turn("r")["answer"]
     assert answer["text"] == ("" if ending == "nothing" else "here")
-    assert answer.get("files") == (None if ending == "appended" else ["out.txt"])
+    assert answer["files"] == ["out.txt"]
     assert [block for block in runs.messages()[-1]["content"] if block["type"] == "file"] == attaching("out.txt")[1:]
+
+
+def test_a_steer_gets_the_files_of_the_answer_that_its_turn_has_appended(serve):
+    async def turn(t):
+        (t.run.work / "out.txt").write_text("made")
+        await t.ask("go", "Go?")
+        await t.steers()
+        await t.attach("file", "out.txt")
+        await t.append_message("answer", {"role": "assistant", "content": "here"})
+
+    door = serve(App(Turns(turn, replay=True)))
+    door.submit("r")
+    ask = door.until_ask()
+    door.submit("steer", whenBusy="steer")
+    door.post("/answer", id=ask["id"], answer=True)
+    answer = door.turn("r")["answer"]
+    assert answer["files"] == ["out.txt"] and door.turn("steer", whenBusy="steer")["answer"] == answer
