@@ -37,9 +37,11 @@ class Files:
                 gone = uploads.keys() - kept.keys()
 
             def note(tx: Tx) -> None:
-                for each in (*gone, path):
+                for each in gone:
                     tx.forget_upload(each)
-                if uploader is not None:
+                if uploader is None:
+                    tx.forget_replaced_upload(path)
+                else:
                     tx.note_upload(path, uploader, size)
 
             # The record comes first. Without its file it counts for nothing, but a file without it would block a retry.

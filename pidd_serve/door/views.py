@@ -93,8 +93,7 @@ def answer_of(reads: Reads, request: Request) -> Answer | None:
         return None
     message = reads.entry(request.answer)["model"][0]
     answer: Answer = {"entry": request.answer, "text": text_of(message["content"])}
-    # What a turn attaches after it has appended its own answer is in a later message.
-    if files := [*files_of(message["content"]), *request.notes.get("attached", ())]:
+    if files := [*files_of(message["content"]), *request.notes.get("late_files", ())]:
         answer["files"] = list(dict.fromkeys(files))
     if "data" in message:
         answer["data"] = message["data"]

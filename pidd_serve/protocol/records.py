@@ -62,13 +62,14 @@ class Acceptance(TypedDict):
 
 
 class TurnNotes(TypedDict, total=False):
-    """What only the runner needs to know of a turn. It is dropped once the turn is done or aborted."""
+    """What only the runner needs to know of a turn. All but `late_files` is dropped once it is done or aborted."""
 
     said: bool  # Its input is in the conversation, as the user's message.
     quota: tuple[str, int]  # A chat token sent it: the token's subject, and the input's size.
     at: int  # Its input is for this time, which had not come when it was last queued.
     steps: bool  # It has rows in the steps table.
     attached: list[str]  # The files that its answer is to have.
+    late_files: list[str]  # The same, if it had appended that answer itself. They are then in a later message.
     caller: str  # The run whose `t.call` waits for it.
     calls: bool  # It has called other runs.
     cycle: str  # It is withdrawn for closing a cycle of calls, which this describes.

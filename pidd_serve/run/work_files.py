@@ -130,7 +130,7 @@ def listing(entry: Entry, after: str, limit: int) -> Json:
     directory, files = os.open(entry.name, DIRECTORY, dir_fd=entry.directory), []
     try:
         with os.scandir(directory) as scan:
-            names = heapq.nsmallest(limit + 1, (each.name for each in scan if each.name > after))
+            names = heapq.nsmallest(limit + 1, (each.name for each in scan if _cursor(each.name) > after), _cursor)
         for name in names[:limit]:
             with contextlib.suppress(FileNotFoundError):
                 status = os.stat(name, dir_fd=directory, follow_symlinks=False)
@@ -139,7 +139,12 @@ def listing(entry: Entry, after: str, limit: int) -> Json:
                 files.append({"name": name, "type": type_, "bytes": size, "modifiedAt": modified})
     finally:
         os.close(directory)
-    return {"files": files, "next": names[limit - 1] if len(names) > limit else None}
+    return {"files": files, "next": _cursor(names[limit - 1]) if len(names) > limit else None}
+
+
+def _cursor(name: str) -> str:
+    """A command can make a name that is not UTF-8, which no client could send back."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def delete(work: Path, path: str) -> None:

@@ -47,6 +47,10 @@ class FileWrites(FileReads):
         self._change("DELETE FROM files WHERE path = ? AND NOT attached", path)
         self._change("UPDATE files SET uploader = NULL, bytes = NULL WHERE path = ? AND uploader IS NOT NULL", path)
 
+    def forget_replaced_upload(self, path: str) -> None:
+        """Or a chat token could attach a name of its choice, and read what the root token later puts there."""
+        self._change("DELETE FROM files WHERE path = ? AND uploader IS NOT NULL", path)
+
     def forget_file(self, path: str) -> None:
         self._change("DELETE FROM files WHERE path = ?", path)
 

@@ -67,12 +67,15 @@ class Request:
         self.notes: TurnNotes = decode(notes) if notes else {}
 
     def row(self) -> tuple[Any, ...]:
+        notes = self.notes
+        if self.state in FINAL_STATES:
+            notes = {"late_files": notes["late_files"]} if "late_files" in notes else {}
         return (
             self.seq, self.request_id, self.input, self.digest, self.when_busy, self.status,
             encode(self.message) if self.message else None,
             self.state, self.position, self.parent, self.answer,
             encode(self.turn) if self.turn else None,
-            encode(self.notes) if self.notes and self.state not in FINAL_STATES else None,
+            encode(notes) if notes else None,
             1 if self.status == "ADMITTED" or self.state in OPEN_STATES else 0,
         )  # fmt: skip
 

@@ -26,6 +26,7 @@ def record_return(tx: Tx, context: InstanceContext, turn: Request, returned: Ret
         turn.answer = tx.last_id
     elif files := answers.files_message(turn):
         context.partial.append_message(tx, "pi.assistant", files)
+        turn.notes["late_files"] = turn.notes["attached"]
     end_turn(tx, turn, "done")
 
 
@@ -63,6 +64,6 @@ def end_turn(tx: Tx, turn: Request, state: TurnState, **fields: Unpack[TurnField
     for steer in joined_steers(tx, turn):
         if steer.state in OPEN_STATES:
             steer.answer = turn.answer
-            if state == "done" and "attached" in turn.notes:
-                steer.notes["attached"] = turn.notes["attached"]
+            if "late_files" in turn.notes:
+                steer.notes["late_files"] = turn.notes["late_files"]
             tx.end_turn(steer, state, reason=fields.get("reason"), message=fields.get("message"))

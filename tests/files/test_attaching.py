@@ -74,9 +74,14 @@ def test_chat_uploads_only_new_files_attaches_only_those_and_sees_only_what_is_a
     assert ada.http.put("/files/uploads/b", content="1234").is_success
     root.http.put("/files/uploads/b", content="5678")
     assert ada.submit("again", attaching("uploads/b")).status_code == 403
-    root.http.delete("/files/uploads/a")
     root.http.put("/files/uploads/a", content="ours")
     assert ada.http.get("/files/uploads/a").status_code == 403
+    (place.work / "report").unlink()
+    root.http.put("/files/report", content="corrected")
+    assert ada.http.get("/files/report").text == "corrected"
+    root.http.delete("/files/report")
+    root.http.put("/files/report", content="ours")
+    assert ada.http.get("/files/report").status_code == 403
 
 
 def test_a_chat_token_has_quotas(lone, monkeypatch):
@@ -141,6 +146,8 @@ def test_an_attachment_reaches_the_answer_once_over_a_restart(serve, runs, endin
     answer = door.turn("r")["answer"]
     assert answer["text"] == ("" if ending == "nothing" else "here")
     assert answer["files"] == ["out.txt"]
+    door.stop()
+    assert serve(App(Turns(turn, replay=True))).turn("r")["answer"] == answer
     assert [block for block in runs.messages()[-1]["content"] if block["type"] == "file"] == attaching("out.txt")[1:]
 
 

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import sys
 import threading
 from urllib.parse import quote
 
@@ -63,6 +64,15 @@ def test_a_directory_is_listed_in_pages_and_is_not_replaced(place):
     assert [each.status_code for each in refused] == [409, 409, 409, 400]
     (place.work / "d/a").chmod(0o750)
     assert http.put("/files/d/a").json()["bytes"] == 0 and (place.work / "d/a").stat().st_mode & 0o777 == 0o750
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+async def test_a_name_that_is_not_utf8_does_not_cut_a_listing_short(lone, monkeypatch):
+    monkeypatch.setattr("pidd_serve.http.files.MAX_PAGE_FILES", 1)
+    for name in (names := ["a\udcfe", "a\udcff", "a\xe9", "b"]):
+        (lone.work / name).touch()
+    async with DoorClient(lone.door.address, token=lone.token) as door:
+        assert [each["name"] for each in await door.list_files()] == names
 
 
 def test_no_path_or_link_leaves_work(place, tmp_path):
