@@ -25,12 +25,12 @@ nth() {
 index=0
 for root; do
     if [ -e "$root/host.lock" ]; then
-        # A host that leaves cannot tell the others which names are deleted.
-        [ "$index" -lt "$size" ] || cat "$root/names.log" >>"$1/names.inherited"
         misplaced=$(pidd-serve status "$root" --misplaced --peers "$peers" --index "$index")
         echo "$misplaced" | while read -r name owner _; do
             [ -z "$name" ] || pidd-serve move "$root/runs/$name" "$(nth "$owner" "$@")/runs/$name"
         done
+        # A host that leaves cannot tell the others that it is empty, or which names are deleted.
+        [ "$index" -lt "$size" ] || install -m 644 "$root/names.log" "$1/names.from-$index"
     else
         echo "move-runs: No host has served $root yet, so nothing is moved out of it." >&2
     fi

@@ -29,7 +29,7 @@ from pidd_serve.process.server import Server
 from pidd_serve.protocol.curl import curl_command
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.root import Root
-from pidd_serve.util import logs, system
+from pidd_serve.util import logs
 from pidd_serve.util.tasks import resolve
 
 
@@ -112,8 +112,11 @@ class Host:
             from pidd_serve.host.front.in_set import SetRoutes
 
             routes: HostRoutes = SetRoutes(guard, fleet, self._code, listing, deploys, peers, capacity)
+        elif self._root.peers.exists() or self._root.inherited_names():
+            from pidd_serve.host.front.out_of_set import routes_alone
+
+            routes = await routes_alone(guard, fleet, self._code, listing, deploys)
         else:
-            self._leave_set(fleet)
             routes = HostRoutes(guard, fleet, self._code, listing, deploys)
         self._fleet, self._deploys = fleet, deploys
         fleet.start()
@@ -139,14 +142,6 @@ class Host:
             await server.close()
             await fleet.tasks.cancel_and_wait(self._options.abort_timeout)
         logs.info("stopped", reason="drain")
-
-    def _leave_set(self, fleet: Fleet) -> None:
-        """Alone, we may create any name. So what the peers once confirmed no longer holds."""
-        if self._root.peers.exists():
-            logs.warning("left its set", cause="With no --peers, this host creates runs that other hosts may have.")
-            with fleet.catalog.writing():
-                self._root.peers.unlink()
-                system.sync_path(self._root.dir)
 
     def _announce(self, fleet: Fleet) -> None:
         root, token_file = self._root, self._options.token_file

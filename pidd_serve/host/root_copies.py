@@ -11,6 +11,7 @@ from pidd_serve.errors import BadStoreError, PiddError
 from pidd_serve.host import registry
 from pidd_serve.host.names import encode_names
 from pidd_serve.host.outside import logged_names
+from pidd_serve.host.peers.membership import read_membership, write_membership
 from pidd_serve.options import StrPath
 from pidd_serve.run import creation, moving
 from pidd_serve.run.arrival import Arrival
@@ -95,6 +96,8 @@ def move_root(source: Root, dest: StrPath, on_copied: Callable[[int], object]) -
                 copier = TreeCopier(on_copied, arrival.owner())
                 _copy_frame(source, Root(staging.dir), copier)
                 _write_names(Root(staging.dir), _names(source), source, copier)
+                if membership := read_membership(source):  # Unlike a copy, it is still the same host of its set.
+                    write_membership(Root(staging.dir), membership)
             Moved(str(arrival.place.dir), str(staging.dir)).write(old.moved)
         note = moving.check_destination(old, arrival)
         if note.staging:

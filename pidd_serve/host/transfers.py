@@ -12,6 +12,7 @@ from typing import TypeAlias
 from pidd_serve.errors import BadStoreError, PiddError, UsageError
 from pidd_serve.host import registry
 from pidd_serve.host.outside import missing_run
+from pidd_serve.host.peers.membership import note_if_emptied
 from pidd_serve.host.root_copies import back_up_root, is_root, mark_root, move_root
 from pidd_serve.options import StrPath
 from pidd_serve.run import creation
@@ -77,6 +78,8 @@ def move(source: StrPath, dest: StrPath, on_copied: OnCopied) -> list[PiddError]
         _tell(old_host, husk, gone=True)
         if old_host and os.path.lexists(husk) and not arrival.source.store.exists():
             creation.remove(husk)  # The host itself refuses the name now.
+        if old_host and new_host:
+            note_if_emptied(old_host, new_host)
         arrival.finish()
     return []
 

@@ -46,7 +46,6 @@ class Root:
         self.address = self.dir / "address"  # Where the host last listened.
         self.lock = self.dir / "host.lock"
         self.peers = self.dir / "peers.json"  # The set that the host is one of.
-        self.inherited_names = self.dir / "names.inherited"  # The logs of hosts that have left the set.
         self.transit = self.dir / "transit"  # Forks on their way to or from a peer.
 
     @classmethod
@@ -83,12 +82,22 @@ class Root:
         except OSError as error:
             raise UsageError(f"Cannot read {self.address}: {error.strerror}. Run this as the host's user.") from None
 
+    def names_from(self, index: int) -> Path:
+        """The log of names of a host that has left the set. To put it here is to say that this host has no run left."""
+        return self.dir / f"names.from-{index}"
+
+    def inherited_names(self) -> dict[int, Path]:
+        """Those logs, by the index that each one's host had."""
+        numbers = (path.name.removeprefix("names.from-") for path in self.dir.glob("names.from-*"))
+        indexes = (int(number) for number in numbers if re.fullmatch("0|[1-9][0-9]*", number))
+        return {index: self.names_from(index) for index in indexes}
+
     def index_files(self) -> list[Path]:
         return [*(Path(f"{self.index}{suffix}") for suffix in ("", "-wal", "-shm")), self.index_seal]
 
     def contents(self) -> list[Path]:
         """All that the host keeps here."""
-        of_a_set = [self.peers, self.inherited_names, self.transit]
+        of_a_set = [self.peers, self.transit, *self.inherited_names().values()]
         return [self.runs, self.trash, self.names, *self.index_files(), self.token, self.address, self.lock, *of_a_set]
 
     def run(self, name: str) -> Layout:

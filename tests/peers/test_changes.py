@@ -89,7 +89,7 @@ def test_a_set_shrinks_and_grows_again_and_old_confirmations_do_not_count(hosts)
     hosts.stop()
 
     assert hosts.misplaced(2) == {} and hosts.misplaced(2, "--peers", hosts.peers(2)) == {moves: 1}
-    shutil.copy(hosts.root(2) / "names.log", hosts.root(0) / "names.inherited")
+    shutil.copy(hosts.root(2) / "names.log", hosts.root(0) / "names.from-2")
     http = hosts.start(2)[0].http
     assert refusal(submit(http, deleted)) == (410, "GONE") and refusal(submit(http, moves)) == WAITS
     rename(hosts, moves, 2, 1)
@@ -101,14 +101,74 @@ def test_a_set_shrinks_and_grows_again_and_old_confirmations_do_not_count(hosts)
     assert refusal(submit(http, later)) == WAITS and hosts.places() == {moves: [1], later: [1]}
 
 
-def test_a_host_that_has_stood_alone_asks_its_peers_again(hosts):
+def move(hosts, name, source, target):
+    done = cli("move", *(hosts.root(index) / "runs" / name for index in (source, target)))
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_host_that_is_started_without_its_peers_creates_nothing_until_it_has_their_runs(hosts):
+    http = hosts.start(2)[0].http
+    (here, new), (there, deleted) = names(2, of2=0), names(2, of2=1)
+    assert all(submit(http, name, wait=True).is_success for name in (here, there, deleted))
+    assert http.delete(f"/runs/{deleted}").is_success
+    hosts.stop()
+    assert cli("move", hosts.root(0), hosts.root(4)).returncode == 0
+    shutil.rmtree(hosts.root(0))
+    hosts.root(4).rename(hosts.root(0))
+
+    http = hosts.spawn(0).ready().http
+    assert "--peers" in hosts[0].log() and submit(http, here, id="second").is_success
+    for name in (there, deleted, new):
+        for reply in (submit(http, name), http.put(f"/runs/{name}"), http.put(f"/runs/{name}/files/f")):
+            assert refusal(reply) == WAITS and "--peers" in reply.text
+    hosts.stop()
+
+    move(hosts, there, 1, 0)
+    http = hosts.spawn(0).ready().http
+    assert refusal(submit(http, there, "other")) == (422, "MISMATCH") and submit(http, new).is_success
+    assert refusal(submit(http, deleted)) == (410, "GONE") and hosts.places() == {here: [0], there: [0], new: [0]}
+    hosts.stop()
+
+    # Neither counts on what the other confirmed before.
+    for index in (0, 1):
+        http = hosts.start(2, only=[index])[index].http
+        assert refusal(submit(http, names(3, of2=index)[-1])) == WAITS
+        hosts.stop()
+
+
+def test_a_smaller_set_that_is_started_too_early_creates_nothing_until_the_last_run_has_been_moved(hosts):
+    http = hosts.start(3)[0].http
+    (first, deleted), (last,) = names(2, of3=2, of2=0), names(of3=2, of2=1)
+    assert all(submit(http, name, wait=True).is_success for name in (first, deleted, last))
+    assert http.delete(f"/runs/{deleted}").is_success
+    hosts.stop()
+    (hosts.root(0) / "peers.json").unlink()  # As after a restore. Host 1 remembers for both.
+
+    http = hosts.start(2)[0].http
+    for name in (first, deleted, last):
+        assert refusal(reply := submit(http, name)) == WAITS and "Host 2 of the earlier set" in reply.text
+    hosts.stop()
+    move(hosts, first, 2, 0)
+    http = hosts.start(2)[0].http
+    assert refusal(submit(http, last)) == WAITS and hosts.places() == {first: [0], last: [2]}
+    hosts.stop()
+
+    move(hosts, last, 2, 1)
+    http = hosts.start(2)[0].http
+    until(lambda: all(hosts[index].http.get("/peers").json()["confirmed"] for index in (0, 1)))
+    assert {refusal(submit(http, name, "other")) for name in (first, last)} == {(422, "MISMATCH")}
+    assert refusal(submit(http, deleted)) == (410, "GONE") and submit(http, "new").is_success
+
+
+def test_a_set_goes_on_without_a_host_that_never_had_a_run_or_whose_disk_is_lost(hosts):
     hosts.start(2).stop()
-    alone = hosts.spawn(0).ready()
-    assert "left its set" in alone.log() and alone.stop() == 0
-    http = hosts.start(2, only=[0])[0].http
-    assert refusal(submit(http, *names(of2=0))) == WAITS
-    hosts.start(2, only=[1])
-    until(lambda: http.get("/peers").json()["confirmed"])
+    hosts.start(4, only=[0, 1, 2]).stop()
+    assert hosts.start(2)[0].http.get("/peers").json()["confirmed"]
+    hosts.stop()
+    http = hosts.start(1)[0].http
+    assert refusal(submit(http, "new")) == WAITS
+    (hosts.root(0) / "names.from-1").touch()
+    assert submit(http, "new").is_success
 
 
 @pytest.mark.parametrize("flags", [("--index", "0"), ("--peers", "http://a,,http://b", "--index", "0")])

@@ -18,17 +18,16 @@ from pidd_serve.host.front.routes import Endpoint, HostRoutes, Lists
 from pidd_serve.host.listing import Listing
 from pidd_serve.host.peers.agreement import Agreement
 from pidd_serve.host.peers.forks import Forks, pieces_of
-from pidd_serve.host.peers.holdings import Holdings
+from pidd_serve.host.peers.holdings import Holdings, is_served_here
 from pidd_serve.host.peers.link import FROM_PEER, Link
 from pidd_serve.host.peers.lists import MergedLists
-from pidd_serve.host.peers.membership import holds_run
 from pidd_serve.host.peers.placement import PeerSet
 from pidd_serve.http.call import Call, Receive
 from pidd_serve.http.capacity import Capacity
 from pidd_serve.http.guard import Guard
 from pidd_serve.http.openapi.host import describe_host
 from pidd_serve.http.openapi.peers import HANDED_NAMES, with_peers
-from pidd_serve.run.root import checked_name, is_name
+from pidd_serve.run.root import checked_name
 
 _TAR: Final = (b"content-type", b"application/x-tar")
 
@@ -68,11 +67,8 @@ class SetRoutes(HostRoutes):
         ]
 
     async def pass_on(self, call: Call, receive: Receive, name: str, route: str) -> bool:
-        # Any host can refuse a bad name, and serve the console's page.
-        if not is_name(name) or (route == "/" and call.scope["method"] in ("GET", "HEAD")):
+        if not self._admit_to_run(call, name, route):
             return False
-        grant = call.grant = self._guard.verify(call.headers.get(b"authorization"))
-        grant.require_run(name)
         owner = self._peers.owner(name)
         if owner == self._peers.own:
             await self._require_settled(name)
@@ -87,10 +83,7 @@ class SetRoutes(HostRoutes):
 
     async def _require_settled(self, name: str) -> None:
         """While the set is unconfirmed, even a 404 or a 410 could be false."""
-        catalog = self._fleet.catalog
-        if not self._agreement.complete and (
-            catalog.index.standing(name) == "deleted" or not holds_run(catalog.root, name)
-        ):
+        if not (self._agreement.complete or is_served_here(self._fleet.catalog, name)):
             await self._agreement.require(name)
 
     def _lists(self, call: Call) -> Lists:

@@ -23,7 +23,7 @@ from pidd_serve.http.guard import Guard
 from pidd_serve.http.openapi.host import describe_host
 from pidd_serve.limits import DEFAULT_PAGE_RUNS, MAX_PAGE_RUNS
 from pidd_serve.protocol import wire
-from pidd_serve.run.root import checked_name
+from pidd_serve.run.root import checked_name, is_name
 from pidd_serve.run.summary import RUN_STATES
 from pidd_serve.util.tasks import caught
 
@@ -159,6 +159,14 @@ class HostRoutes:
         grant = self._guard.verify(call.headers.get(b"authorization"))
         grant.require(scopes, "use this route")
         grant.require_run(run)
+
+    def _admit_to_run(self, call: Call, name: str, route: str) -> bool:
+        """Refuse a token that is not for this run. False for a bad name and the console's page, which need no run."""
+        if not is_name(name) or (route == "/" and call.scope["method"] in ("GET", "HEAD")):
+            return False
+        call.grant = self._guard.verify(call.headers.get(b"authorization"))
+        call.grant.require_run(name)
+        return True
 
     async def _to_the_end(self, work: Callable[[], Awaitable[T]]) -> T:
         """In a task of its own, since a client that hangs up must leave nothing half done."""

@@ -3,6 +3,9 @@
 A host *confirms* by saying that it is in a set of our size, at the index where we look for it, and holds nothing of
 another's. We create no run until every host has. Confirmations are stored, so that later a peer may be down. But a
 peer's newer answer always replaces its older one: the set may have changed, and changed back, while we were stopped.
+
+A host that has left the set cannot be asked. Whoever remembers that it held runs withholds its own confirmation, until
+one of us has been given that host's log of names.
 """
 
 from __future__ import annotations
@@ -10,14 +13,14 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from typing import Final, NamedTuple
 
 from pidd_serve.errors import PiddError, UnavailableError
 from pidd_serve.host.catalog import Catalog
-from pidd_serve.host.peers.holdings import Holdings
+from pidd_serve.host.peers.holdings import Holdings, inherit
 from pidd_serve.host.peers.link import Link
-from pidd_serve.host.peers.membership import Membership, read_membership, write_membership
+from pidd_serve.host.peers.membership import Membership, how_to_release, read_membership, write_membership
 from pidd_serve.host.peers.placement import PeerSet
 from pidd_serve.protocol.wire import Json
 from pidd_serve.util import logs
@@ -45,6 +48,8 @@ class Agreement:
         self._stored = stored = read_membership(catalog.root)
         same_set = stored and (len(stored.peers.urls), stored.peers.own) == (len(peers.urls), peers.own)
         self._confirmed = stored.confirmed if stored and same_set else frozenset()
+        self._holders = stored.holders - {peers.own} if stored else frozenset()
+        self._emptied = self._past_the_end(stored.emptied if stored else ())
         self._why_not: dict[int, str] = {}
         self._round: asyncio.Task[None] | None = None
         self._next_round: asyncio.Task[None] | None = None
@@ -89,7 +94,10 @@ class Agreement:
             "peers": list(self._peers.urls),
             "process": self._process_id,
             "misplaced": foreign.runs,
-            "foreignNames": len(foreign.names) + self._catalog.root.inherited_names.exists(),
+            "foreignNames": len(foreign.names) + len(self._catalog.root.inherited_names()),
+            "holdsRuns": foreign.any_run,
+            "awaited": sorted(self._membership().awaited()),
+            "emptied": sorted(self._emptied),
             "confirmed": self.complete,
             "waitingFor": self._waiting_for(),
         }
@@ -117,12 +125,14 @@ class Agreement:
 
     async def _ask_each(self) -> None:
         try:
-            await self._holdings.inherit()
+            await inherit(self._catalog, self._note_emptied)
             others = [link for link in self._links if link.index != self._peers.own]
             await asyncio.gather(*(self._note(link, self._ask_peer(link)) for link in others))
             await self._note(self._links[self._peers.own], self._ask_ourselves())
-            self._asked = True
+            if len(self._confirmed) == len(self._links):
+                self._holders |= {link.index for link in others}
             self._store()
+            self._asked = True
         except PiddError as error:
             self._why_not[self._peers.own] = error.message
         if (waiting := self._waiting_for()) != self._logged:
@@ -150,8 +160,11 @@ class Agreement:
         if (size, index) != (len(self._links), link.index):
             advice = f"Give all {len(self._links)} hosts the same --peers, and each its own --index."
             return _Answer(False, f"{link.name} says that it is host {index} of {size}. {advice}")
+        if theirs["holdsRuns"]:
+            self._holders |= {link.index}
+        self._note_emptied(theirs["emptied"])
         await self._holdings.hand_over(link)
-        return _judged(link, theirs)
+        return self._judged(link, theirs)
 
     async def _ask_ourselves(self) -> _Answer:
         """Some networks do not let a host reach its own address. But if another host answers there, we are a double."""
@@ -161,24 +174,37 @@ class Agreement:
             if status == 200 and reply.get("process") != self._process_id:
                 return _Answer(False, f"{link.name} is not this host, which has that --index too.")
             if status == 200:
-                return _judged(link, reply)
-        return _judged(link, await self.standing())
+                return self._judged(link, reply)
+        return self._judged(link, await self.standing())
+
+    def _judged(self, link: Link, standing: Json) -> _Answer:
+        if count := standing["misplaced"]:
+            advice = "`pidd-serve status ROOT` lists them there, and `pidd-serve move` moves them."
+            return _Answer(False, f"{link.name} has misplaced runs ({count}). {advice}")
+        if standing["foreignNames"]:
+            return _Answer(False, f"{link.name} has yet to hand over the names of deleted runs.")
+        if awaited := set(standing["awaited"]) - self._emptied:
+            return _Answer(False, how_to_release(awaited))
+        return _Answer(True)
+
+    def _note_emptied(self, indexes: Iterable[int]) -> None:
+        self._emptied |= self._past_the_end(indexes)
+        self._holders -= self._emptied
+        self._store()
+
+    def _past_the_end(self, indexes: Iterable[int]) -> frozenset[int]:
+        return frozenset(index for index in indexes if index >= len(self._links))
 
     def _waiting_for(self) -> list[str]:
         unconfirmed = (link for link in self._links if link.index not in self._confirmed)
-        return [self._why_not.get(link.index) or f"{link.name} has not answered yet." for link in unconfirmed]
+        causes = (self._why_not.get(link.index) or f"{link.name} has not answered yet." for link in unconfirmed)
+        return list(dict.fromkeys(causes))
+
+    def _membership(self) -> Membership:
+        return Membership(self._peers, self._confirmed, self._holders, self._emptied)
 
     def _store(self) -> None:
-        if (membership := Membership(self._peers, self._confirmed)) != self._stored:
+        if (membership := self._membership()) != self._stored:
             with self._catalog.writing():
                 write_membership(self._catalog.root, membership)
             self._stored = membership
-
-
-def _judged(link: Link, standing: Json) -> _Answer:
-    if count := standing["misplaced"]:
-        advice = "`pidd-serve status ROOT` lists them there, and `pidd-serve move` moves them."
-        return _Answer(False, f"{link.name} has misplaced runs ({count}). {advice}")
-    if standing["foreignNames"]:
-        return _Answer(False, f"{link.name} has yet to hand over the names of deleted runs.")
-    return _Answer(True)

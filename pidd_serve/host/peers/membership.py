@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from pidd_serve.errors import UsageError
 from pidd_serve.host.peers.placement import PeerSet, checked_urls
@@ -20,6 +20,15 @@ from pidd_serve.util import system
 class Membership(NamedTuple):
     peers: PeerSet
     confirmed: frozenset[int]  # The hosts of that set, ours included, that have said they hold no run of another's.
+    holders: frozenset[int]  # The other hosts that may hold runs. Those past the set's end are of a larger, older set.
+    emptied: frozenset[int]  # The hosts past the set's end whose runs have all been moved away.
+
+    def awaited(self) -> frozenset[int]:
+        """The hosts that have left the set, and may have taken runs with them."""
+        return frozenset(index for index in self.holders if index >= len(self.peers.urls))
+
+
+_SETS: Final = ("confirmed", "holders", "emptied")
 
 
 def read_membership(root: Root) -> Membership | None:
@@ -27,18 +36,44 @@ def read_membership(root: Root) -> Membership | None:
     try:
         record = json.loads(root.peers.read_bytes())
         peers = PeerSet(tuple(map(str, record["peers"])), int(record["index"]))
-        return Membership(peers, frozenset(map(int, record["confirmed"]))) if peers.urls else None
+        return Membership(peers, *(frozenset(map(int, record[name])) for name in _SETS)) if peers.urls else None
     except (OSError, ValueError, TypeError, KeyError):
         return None
 
 
 def write_membership(root: Root, membership: Membership) -> None:
-    peers, draft = membership.peers, root.peers.with_suffix(".new")
-    record = {"peers": peers.urls, "index": peers.own, "confirmed": sorted(membership.confirmed)}
-    draft.write_text(json.dumps(record) + "\n")
+    sets = {name: sorted(getattr(membership, name)) for name in _SETS}
+    record = {"peers": membership.peers.urls, "index": membership.peers.own, **sets}
+    _replace(root.peers, f"{json.dumps(record)}\n".encode())
+
+
+def note_if_emptied(source: Root, dest: Root) -> None:
+    """After a move between two hosts. One that leaves its set cannot be asked, so its last move says it is empty."""
+    old, new = read_membership(source), read_membership(dest)
+    if not (old and new) or holds_any(source) or source.announced().alive:
+        return
+    if old.peers.own in new.awaited() or new.peers.urls[new.peers.own] in old.peers.urls:
+        # Should it be started again in the old set, it must not create runs on the strength of old answers.
+        write_membership(source, old._replace(confirmed=frozenset()))
+        _replace(dest.names_from(old.peers.own), source.names.read_bytes())
+
+
+def how_to_release(awaited: Iterable[int]) -> str:
+    first, *_ = indexes = sorted(awaited)
+    return (
+        f"Host {' and host '.join(map(str, indexes))} of the earlier set may still hold runs. Move them with "
+        f"`pidd-serve move`. If host {first} has none, copy its names.log to ROOT/names.from-{first} on a host that "
+        "stays, or if its disk is lost, make that file empty."
+    )
+
+
+def _replace(path: Path, content: bytes) -> None:
+    draft = path.with_name(f"{path.name}.new")
+    draft.write_bytes(content)
+    draft.chmod(0o644)  # A move may be made by another user than the host's. The directory keeps strangers out.
     system.sync_path(draft)
-    draft.replace(root.peers)
-    system.sync_path(root.dir)
+    draft.replace(path)
+    system.sync_path(path.parent)
 
 
 def holds_run(root: Root, name: str) -> bool:
@@ -48,6 +83,10 @@ def holds_run(root: Root, name: str) -> bool:
 def has_yet_to_leave(root: Root, name: str) -> bool:
     """A run whose move was cut has no store here, and is not at its destination either until the move is repeated."""
     return holds_run(root, name) or root.run(name).moved.exists()
+
+
+def holds_any(root: Root) -> bool:
+    return any(has_yet_to_leave(root, name) for name in filter(is_name, os.listdir(root.runs)))
 
 
 def misplaced_runs(root: Root, peers: PeerSet) -> list[str]:

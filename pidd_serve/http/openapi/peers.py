@@ -11,6 +11,7 @@ from pidd_serve.run.root import is_name
 
 _COUNT: Final = {"type": "integer", "minimum": 0}
 _BOOLEAN: Final = {"type": "boolean"}
+_INDEXES: Final = {"type": "array", "items": _COUNT}
 _NAMES: Final = Type(
     lambda value: isinstance(value, dict) and all(is_name(key) and isinstance(value[key], bool) for key in value),
     "an object that says of each run's name whether it is deleted",
@@ -32,6 +33,9 @@ _STANDING: Final = Operation(
         process={**STRING, "description": "Random, and new at each start."},
         misplaced={**_COUNT, "description": "The runs here that belong to other hosts."},
         foreignNames={**_COUNT, "description": "The names of deleted or missing runs that it has yet to hand over."},
+        holdsRuns=_BOOLEAN,
+        awaited={**_INDEXES, "description": "The hosts that have left the set, and may still hold runs."},
+        emptied={**_INDEXES, "description": "Those that have left it, and hold none."},
         confirmed={**_BOOLEAN, "description": "Every host has said that it holds nothing of another's."},
         waitingFor={"type": "array", "items": STRING},
     ),
