@@ -192,3 +192,17 @@ def test_a_run_whose_move_was_cut_is_still_misplaced_and_is_not_started_afresh(h
     assert cli("status", hosts.root(0), "--misplaced").stdout == f"{name} 1 http://{hosts.addresses[1]}\n"
     assert cli("move", *paths).returncode == 0 and cli("status", hosts.root(0), "--misplaced").stdout == ""
     assert refusal(submit(hosts.start(2)[0].http, name, "other")) == (422, "MISMATCH")
+
+
+def test_a_misplaced_run_is_not_moved_from_under_a_live_host(hosts):
+    http, (name,) = hosts.spawn(0).ready().http, names(of2=1)
+    assert submit(http, name, wait=True).is_success
+    hosts.stop()
+    hosts.start(2)
+    done = cli("move", *(hosts.root(index) / "runs" / name for index in (0, 1)))
+    assert done.returncode != 0 and "Stop that host first" in done.stderr and hosts.places() == {name: [0]}
+
+    hosts[0].stop()
+    move(hosts, name, 0, 1)
+    assert refusal(submit(hosts.start(2, only=[0])[0].http, name, "other")) == (422, "MISMATCH")
+    assert until(lambda: submit(hosts[0].http, "new").is_success) and hosts.places()[name] == [1]
