@@ -1,6 +1,7 @@
 # A set of hosts, each with a volume of its own. Clients use http://pidd-host:8700.
 #
-#   kubectl create secret generic pidd-host --from-literal=token="$(openssl rand -hex 32)"
+#   kubectl create secret generic pidd-host --from-literal=token="$(openssl rand -hex 32)" \
+#       --from-literal=webhook-secret="whsec_$(openssl rand -base64 32)"
 #   kubectl create secret generic pidd-host-keys --from-literal=ANTHROPIC_API_KEY=...
 #   kubectl apply -f deploy/kubernetes/hosts.yaml
 #
@@ -17,6 +18,7 @@ data:
     http://pidd-host-1.pidd-host-peers:8700,
     http://pidd-host-2.pidd-host-peers:8700
   # Choose a harness here, with PIDD_MODEL or PIDD_APP. With none, runs echo.
+  # For webhooks, add PIDD_WEBHOOK. They are signed with the Secret's webhook-secret.
   PIDD_DRAIN_TIMEOUT: "10"
   PIDD_ABORT_TIMEOUT: "5"
   PIDD_LOG_FORMAT: json
@@ -98,6 +100,7 @@ spec:
                   fieldPath: metadata.labels['apps.kubernetes.io/pod-index']
             - { name: PIDD_TOKEN_FILE, value: /tmp/token }
             - { name: TOKEN_SOURCE, value: /secret/token }
+            - { name: PIDD_WEBHOOK_SECRET_FILE, value: /secret/webhook-secret }
           ports:
             - { name: http, containerPort: 8700 }
           # The port is open while the app is imported, but nothing answers until it has loaded.
@@ -142,6 +145,7 @@ spec:
         - name: secret
           secret:
             secretName: pidd-host
+            defaultMode: 288 # 0440, for the fsGroup alone.
   volumeClaimTemplates:
     - metadata:
         name: data

@@ -31,12 +31,17 @@ def read_token(path: StrPath) -> str:
     return _read_tokens(path)[0]
 
 
+def read_start(path: StrPath, max_bytes: int) -> tuple[bytes | None, int]:
+    """A file's first bytes, or None if it is no regular file, and its mode."""
+    # Without O_NONBLOCK, opening a named pipe would hang before we could refuse it.
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        mode = os.fstat(file.fileno()).st_mode
+        return file.read(max_bytes) if stat.S_ISREG(mode) else None, mode
+
+
 def _read_tokens(path: StrPath) -> tuple[str, ...]:
     try:
-        # Without O_NONBLOCK, opening a named pipe would hang before we could refuse it.
-        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-            mode = os.fstat(file.fileno()).st_mode
-            data = file.read(_MAX_FILE_BYTES + 1) if stat.S_ISREG(mode) else None
+        data, mode = read_start(path, _MAX_FILE_BYTES + 1)
     except OSError as error:
         raise UsageError(f"Cannot read the token file {path}: {error.strerror}. Check --token-file.") from None
     if data is None:

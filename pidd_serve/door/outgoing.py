@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import stat
 from typing import TYPE_CHECKING
 
 from pidd_serve.door.context import InstanceContext
@@ -9,18 +11,26 @@ from pidd_serve.options import Options
 from pidd_serve.store.rows import Request
 from pidd_serve.store.schema import OUTBOX_TIMERS
 from pidd_serve.store.tx import News, Tx
+from pidd_serve.util import logs
 
 if TYPE_CHECKING:
     from pidd_serve.door.outbox.sender import Sender
 
 
 def webhook_secrets(options: Options) -> list[str]:
-    """Raises `UsageError` for a file that could sign nothing."""
-    if options.webhook_secret_file is None:
+    """Raises `UsageError` for a file that could sign nothing. The units name a file for runs with no webhook too."""
+    if options.webhook is None or options.webhook_secret_file is None:
         return []
     from pidd_serve.door.outbox.signing import read_secrets
 
     return read_secrets(options.webhook_secret_file)
+
+
+def check_webhook_secret(options: Options) -> None:
+    """For the start of a process. A mode that is too open is no refusal, since a mounted secret's may be fixed."""
+    path = options.webhook_secret_file
+    if path and webhook_secrets(options) and (mode := os.stat(path).st_mode) & stat.S_IRWXO:
+        logs.warning("other users have access to the webhook secret", file=path, mode=f"{mode & 0o777:o}")
 
 
 class Outgoing:

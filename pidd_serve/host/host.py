@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from pidd_serve.access.token_files import tokens_for
-from pidd_serve.door.outgoing import webhook_secrets
+from pidd_serve.door.outgoing import check_webhook_secret
 from pidd_serve.host.code import Code
 from pidd_serve.host.deploys import Deploys
 from pidd_serve.host.fleet import Fleet
@@ -59,7 +59,7 @@ class Host:
         root, options, code = self._root, self._options, self._code
         address = inherited.address if inherited else Address.parse(options.listen)
         async with self._held as held:
-            webhook_secrets(options)
+            check_webhook_secret(options)
             held.enter_context(root.claim())
             guard = Guard(
                 tokens_for(options.token_file, create=options.token_file == str(root.token)), options.allow_origin

@@ -11,7 +11,7 @@ from typing import Any, Final
 from pidd_serve.access.token_files import tokens_for
 from pidd_serve.door.app import App
 from pidd_serve.door.instance import Instance
-from pidd_serve.door.outgoing import webhook_secrets
+from pidd_serve.door.outgoing import check_webhook_secret
 from pidd_serve.door.spec import RunSpec
 from pidd_serve.errors import PiddError, UsageError
 from pidd_serve.http.access import check_sandbox, guard_commands
@@ -153,7 +153,7 @@ def _take_up(
     address = inherited.address if inherited else Address.parse(options.listen)
     tokens = tokens_for(options.token_file)
     address.check_private(tokens)
-    webhook_secrets(options)
+    check_webhook_secret(options)
     guard = Guard(tokens, options.allow_origin)
     claim = RunClaim(dir)
     try:

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import os
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
@@ -30,16 +31,20 @@ class Post(NamedTuple):
 
 
 class Receiver:
-    """It answers with each of `script` in turn, and then with `status`."""
+    """It answers with each of `script` in turn, and then with `status`. With a certificate, it speaks HTTPS."""
 
-    def __init__(self, dir):
+    def __init__(self, dir, certificate=None):
         self.secret, self.secret_file = new_secret(), dir / "webhook-secret"
         self.secret_file.write_text(self.secret + "\n")
         self.posts, self.script, self.status, self.reply_headers = [], [], 204, {}
         self.released = threading.Event()  # Lets the posts that hang be answered.
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), self._handler())
+        if certificate:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(certificate)
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
-        self.url = f"http://127.0.0.1:{self._server.server_port}/hook"
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self._server.server_port}/hook"
         self.options = {"webhook": self.url, "webhook_secret_file": self.secret_file}
         self.flags = "--webhook", self.url, "--webhook-secret-file", self.secret_file
 

@@ -146,6 +146,12 @@ def test_a_secret_that_cannot_be_read_stops_the_start(runs, receiver, command):
     assert process.wait() == 2 and "--webhook-secret-file" in process.log()
 
 
+@pytest.mark.parametrize(("command", "mode", "warned"), [("run", 0o644, 1), ("host", 0o604, 1), ("run", 0o440, 0)])
+def test_a_secret_that_other_users_can_read_gets_a_warning(runs, receiver, command, mode, warned):
+    receiver.secret_file.chmod(mode)
+    assert runs.start(*receiver.flags, command=command).log().count("access to the webhook secret") == warned
+
+
 def test_a_confined_command_cannot_read_the_secret(runs, receiver):
     (shared := runs.root / "shared").mkdir()
     (shared / "marker").write_text("readable")

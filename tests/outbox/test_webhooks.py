@@ -6,6 +6,7 @@ import datetime
 import itertools
 import json
 import shutil
+import subprocess
 
 import pytest
 
@@ -18,9 +19,10 @@ from pidd_serve.limits import MAX_WEBHOOK_BYTES, MAX_WEBHOOK_RETRY_S, WEBHOOK_GI
 from pidd_serve.options import checked_options
 from pidd_serve.testing import TestRun
 from pidd_serve.util.clock import Clock, now_ms
-from tests.outbox.receiver import HANG, new_secret
+from tests.outbox.receiver import HANG, Receiver, new_secret
 from tests.outbox.test_calls import relay
 from tests.support import HANG_S
+from tests.support.tools import need
 
 
 class StillClock(Clock):
@@ -171,6 +173,39 @@ async def test_a_receiver_that_hangs_holds_up_no_turn_and_no_stop(runs, receiver
             monkeypatch.undo()
             await run.skip(5)
     assert receiver.told() == [("turn.done", "one"), ("turn.done", "two")]
+
+
+@pytest.mark.real
+async def test_an_https_receiver_gets_nothing_until_its_certificate_is_trusted(runs, monkeypatch):
+    pem, names = runs.root / "receiver.pem", "subjectAltName=IP:127.0.0.1"
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=receiver"
+    subprocess.run([need("openssl"), *request.split(), "-addext", names, "-keyout", pem, "-out", pem], check=True)
+    monkeypatch.setattr(posting, "_trust", posting._trust.__wrapped__)
+    with contextlib.closing(Receiver(runs.root, pem)) as receiver:
+        async with alone(runs, **receiver.options) as run:
+            await run.turn("one"), await run.rest(), await run.skip(WEBHOOK_GIVE_UP_S)
+            assert not receiver.posts and "CERTIFICATE_VERIFY_FAILED" in runs.data("door.outbox")[0]["message"]
+            monkeypatch.setenv("SSL_CERT_FILE", str(pem))
+            await run.turn("two"), await run.rest()
+        assert receiver.told() == [("turn.done", "two")]
+
+
+async def test_a_proxy_is_used_for_all_but_loopback_and_no_password_is_quoted(runs, receiver, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", receiver.url.removesuffix("/hook"))
+    behind = {**receiver.options, "webhook": "http://ada:short@behind.invalid/hook"}
+    for id, options in (("far", behind), ("near", receiver.options)):
+        async with alone(runs, **options) as run:
+            await run.turn(id), await run.rest()
+    assert [post.path for post in receiver.posts] == ["http://behind.invalid/hook", "/hook"]
+    assert receiver.posts[0].headers["Authorization"] == "Basic YWRhOnNob3J0" and len(receiver.told()) == 2
+
+    monkeypatch.setenv("http_proxy", "bogus://grace:hidden@127.0.0.1")
+    async with alone(runs, **behind) as run:
+        await run.turn("lost"), await run.rest(), await run.skip(WEBHOOK_GIVE_UP_S)
+    cause = runs.data("door.outbox")[0]["message"]
+    assert "proxy" in cause and "hidden" not in cause and "short" not in cause
 
 
 async def test_a_start_without_the_flag_loses_none(runs, receiver):

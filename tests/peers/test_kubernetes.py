@@ -9,6 +9,7 @@ import pytest
 
 from pidd_serve.options import Options
 from pidd_serve.process.signals import kill_after_s
+from tests.outbox.receiver import Receiver
 from tests.peers.cluster import Cluster
 from tests.peers.sets import TOKEN, names, submit
 from tests.support import until
@@ -109,6 +110,15 @@ def test_a_pod_is_ready_without_its_peers_but_not_when_its_app_cannot_be_importe
 
     pod = start_pod(hosts, runs, 0, PIDD_APP=f"{app}:app")
     assert pod.wait() == 1 and "a_module_that_is_missing" in pod.log()
+
+
+def test_a_pod_signs_webhooks_with_a_secret_that_no_agent_can_read(hosts, runs):
+    (mounted := runs.root / "pod0/secret").mkdir(parents=True)
+    with contextlib.closing(Receiver(mounted)) as receiver:
+        receiver.secret_file.chmod(pod_spec()["volumes"][-1]["secret"]["defaultMode"])
+        pod = start_pod(hosts, runs, 0, PIDD_EXEC="sh", PIDD_WEBHOOK=receiver.url).ready()
+        seen = submit(pod.http, "ada", f"cat {receiver.secret_file} 2>&1; true", wait=True).json()["answer"]["text"]
+        assert "Permission denied" in seen and receiver.until_told(1) and "webhook secret" not in pod.log()
 
 
 def test_no_agent_can_read_the_token_that_the_pods_share(hosts, runs):

@@ -130,7 +130,7 @@ def test_calls_and_webhooks_outlast_a_fault_at_every_commit(runs, receiver, shim
     assert at > 8, "the fault does not see the store's commits"
 
 
-@pytest.mark.parametrize("mode", ["kill-after"])
+@pytest.mark.parametrize("mode", ["kill-after", "disk-full"])
 def test_a_lone_run_posts_every_webhook_through_a_fault_at_every_point(before, faults, receiver):  # noqa: F811
     chapter = CHAPTERS["approval"]
     for fault in faults(before("approval")):

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import base64
 import hmac
-import os
-import stat
 from collections.abc import Sequence
 from typing import Final
 
+from pidd_serve.access.token_files import read_start
 from pidd_serve.errors import UsageError
 from pidd_serve.options import StrPath
 
@@ -22,9 +21,7 @@ _MAKE_ONE: Final = "Make one with: echo whsec_$(openssl rand -base64 32)"
 def read_secrets(path: StrPath) -> list[str]:
     """The base64 of each secret in the file, which has several while one is being rotated."""
     try:
-        # Without O_NONBLOCK, opening a named pipe would hang before we could refuse it.
-        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-            data = file.read(_MAX_FILE_BYTES + 1) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else None
+        data, _ = read_start(path, _MAX_FILE_BYTES + 1)
     except OSError as error:
         raise UsageError(f"Cannot read --webhook-secret-file {path}: {error.strerror}. Check the path.") from None
     if data is None or len(data) > _MAX_FILE_BYTES:
