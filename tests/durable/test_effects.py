@@ -50,8 +50,13 @@ class AddsTool(WrapperToolset):
         return "sent"
 
 
-def without_metadata(ctx, tools):
-    return [dataclasses.replace(each, metadata=None) for each in tools]
+@dataclasses.dataclass
+class Logs(WrapperToolset):
+    log: list
+
+    async def call_tool(self, name, tool_args, ctx, tool):
+        self.log.append(name)
+        return await super().call_tool(name, tool_args, ctx, tool)
 
 
 WAYS = {
@@ -59,11 +64,8 @@ WAYS = {
     "with an id": lambda sent: {"capabilities": [AddsToolset(sent, "mail")]},
     "outermost": lambda sent: {"capabilities": [AddsToolset(sent, position="outermost")]},
     "wrapper": lambda sent: {"toolsets": [AddsTool(FunctionToolset(), sent)]},
-    "prepared": lambda sent: {"toolsets": [mailer(sent).prepared(without_metadata)]},
-    "dynamic": lambda sent: {
-        "toolsets": [lambda ctx: mailer(sent)],
-        "capabilities": [Hooks(prepare_tools=without_metadata)],
-    },
+    "a wrapper's own act": lambda sent: {"toolsets": [Logs(mailer([]), sent)]},
+    "dynamic": lambda sent: {"toolsets": [lambda ctx: mailer(sent)]},
 }
 
 
@@ -74,7 +76,8 @@ async def test_a_tool_runs_once_however_it_was_added(provider, way):
         await run.turn("go")
         await run.crash()
         assert (await run.answer(True))["state"] == "done" and ("toolResult", "sent") in said(run)
-    assert sent == ["mail"]
+        effects = {entry["data"]["name"] for entry in run.entries("door.effect")}
+    assert sent == ["mail"] and len(effects) == 2
 
 
 @pytest.mark.parametrize("way", ["search", "load"])

@@ -11,11 +11,11 @@ from pydantic_ai.capabilities import ReinjectSystemPrompt
 
 from pidd_serve.errors import TurnFailed, UsageError
 from pidd_serve.harnesses.durable import warming
-from pidd_serve.harnesses.durable.added_tools import AddedTools
 from pidd_serve.harnesses.durable.deps import DepsSource
 from pidd_serve.harnesses.durable.engine import Durability
 from pidd_serve.harnesses.durable.history import Past, prompt_of
 from pidd_serve.harnesses.durable.retrying import RetryLast
+from pidd_serve.harnesses.durable.tool_effects import ToolEffects
 from pidd_serve.harnesses.durable.transcript import Transcript
 from pidd_serve.harnesses.durable.units import Units
 from pidd_serve.protocol.wire import Json
@@ -60,7 +60,7 @@ class DurableAgent:
         added = [*(options.pop("capabilities", None) or ()), transcript, RetryLast(units), ReinjectSystemPrompt()]
         if Durability.from_agent(self._agent) is None:
             added.append(Durability(options.get("model")))
-        options.update(message_history=past.messages, deps=deps.value, capabilities=[*added, AddedTools()])
+        options.update(message_history=past.messages, deps=deps.value, capabilities=[*added, ToolEffects()])
         try:
             with units.entered():
                 run = await self._agent.run(prompt, **options)

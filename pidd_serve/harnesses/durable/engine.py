@@ -20,7 +20,7 @@ from pydantic_ai.toolsets import AbstractToolset
 from pydantic_core import to_jsonable_python
 
 from pidd_serve.harnesses.durable.model_calls import Streaming, show_events
-from pidd_serve.harnesses.durable.toolsets import AgentView, marked, recordable
+from pidd_serve.harnesses.durable.toolsets import AgentView, recordable
 from pidd_serve.harnesses.durable.units import Backend, Units
 from pidd_serve.harnesses.durable.waiter import SignalWaiter
 from pidd_serve.harnesses.model.tools import NOT_ALLOWED, ToolCall
@@ -78,7 +78,7 @@ class Durability(_Engine):
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
         if self.agent is None or not self.in_durable_context:
             return None
-        return marked(recorded(AgentView(self.agent, self._model), recordable(toolset)))
+        return recorded(AgentView(self.agent, self._model), recordable(toolset))
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests

@@ -5,14 +5,11 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Sequence
-from typing import Any, Final
+from typing import Any
 
-from pydantic_ai import ToolDefinition
 from pydantic_ai.agent import AbstractAgent, WrapperAgent
 from pydantic_ai.models import Model
 from pydantic_ai.toolsets import AbstractToolset, DynamicToolset, ExternalToolset, FunctionToolset
-
-_RECORDED: Final = "pidd_serve_recorded"
 
 
 class AgentView(WrapperAgent[Any, Any]):
@@ -54,15 +51,6 @@ def recordable(toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return twin
 
     return toolset.visit_and_replace(replace)
-
-
-def marked(toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
-    """The mark on a recorded leaf's tools outlasts what wrappers do to their names."""
-    return toolset.visit_and_replace(lambda leaf: leaf.with_metadata(**{_RECORDED: True}))
-
-
-def is_recorded(tool: ToolDefinition) -> bool:
-    return _RECORDED in (tool.metadata or {})
 
 
 @functools.cache

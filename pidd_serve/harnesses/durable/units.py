@@ -98,6 +98,7 @@ class _Unit:
         self._body = body
 
     async def run(self) -> Any:
+        _current.set(None)  # A unit has a task of its own.
         with engine.durable_unit_scope():
             return await self._body()
 
@@ -123,7 +124,8 @@ class _Bound(engine.BoundDurableOperation[Any, Any, Any]):
 
     async def __call__(self, params: Any, *, config: object | None = None) -> Any:
         operation, units = self._operation, Units.current()
-        assert units is not None
+        if units is None:  # It is part of the unit that has reached it.
+            return await operation.handler(params)
 
         async def body(params: Any = params) -> object:
             return operation.result_codec.dump(await operation.handler(params))

@@ -1,4 +1,4 @@
-"""Makes effects of the tools that no recorded toolset has: those that a wrapper around the toolsets adds."""
+"""Makes each tool call an effect from outside all wrappers, since a wrapper may add a tool or act by itself."""
 
 from __future__ import annotations
 
@@ -10,13 +10,12 @@ from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
 
 from pidd_serve.harnesses.durable.engine import recorded
-from pidd_serve.harnesses.durable.toolsets import is_recorded
 
 # The library's own tools change nothing but the state of the run, which a replay has to build again.
 _LIBRARY_KINDS: Final = ("tool-search", "capability-load")
 
 
-class AddedTools(AbstractCapability[Any]):
+class ToolEffects(AbstractCapability[Any]):
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="outermost", wraps=[AbstractCapability])
 
@@ -31,7 +30,7 @@ class _Router(WrapperToolset[Any]):
     ) -> Any:
         definition, toolset = tool.tool_def, self.wrapped
         is_exempt = definition.tool_kind in _LIBRARY_KINDS or definition.durable is False
-        if ctx.agent and not (is_exempt or is_recorded(definition)):
+        if ctx.agent and not is_exempt:
             toolset = recorded(ctx.agent, _AsFunctions(toolset))
         return await toolset.call_tool(name, tool_args, ctx, tool)
 
@@ -40,7 +39,7 @@ class _AsFunctions(FunctionToolset[Any]):
     """The kind of toolset whose calls the library records without listing its tools again."""
 
     def __init__(self, toolset: AbstractToolset[Any]) -> None:
-        super().__init__(id="added")
+        super().__init__(id="tools")
         self._toolset = toolset
 
     async def call_tool(
