@@ -1,4 +1,16 @@
-"""Gets the model's next reply in a turn. When the provider will not take the history, it finds a view that passes."""
+"""Gets the model's next reply in a turn. When the provider will not take the history, it finds a view that passes.
+
+No list of error texts is complete, so after a refusal these are tried in order, and the first that is answered is kept:
+
+1. without earlier images and thinking signatures, or without the turns that got no answer, or both;
+2. with the history summarised;
+3. with the newest tool results left out;
+4. with only the turn's input and the names of the tools that it has called.
+
+Before the second, a request like the fourth checks that anything can pass. If that fails too, the cause is the input
+or a setting, and the history stays as it was. A message can also cause a 500, a cut stream or an empty reply, so those
+get the same treatment once they have come several times in a row.
+"""
 
 from __future__ import annotations
 
