@@ -14,7 +14,7 @@ from tests.turns.support import DAY_S
 
 pytestmark = pytest.mark.slow
 
-APP, RACE, TEST = re.findall(r"```python\n(.*?)```", (ROOT / "docs/turns.md").read_text(), re.DOTALL)
+APP, _, RACE, _, TEST = re.findall(r"```python\n(.*?)```", (ROOT / "docs/turns.md").read_text(), re.DOTALL)
 
 
 @pytest.mark.parametrize(
