@@ -52,6 +52,9 @@ _STANDING: Final = f"SELECT generation, {IS_REPLICATED} FROM run"
 # little work that none could overlap with them, a store that `may_block` commits on the event loop.
 _QUICK_COMMIT_S: Final = 0.002
 _SMALL_BATCH: Final = 4
+# A close waits this long for a reader of an earlier state to finish.
+_LAST_CHECKPOINT_TRIES: Final = 5
+_LAST_CHECKPOINT_PAUSE_S: Final = 0.01
 
 
 class Store:
@@ -200,13 +203,23 @@ class Store:
         self.closed = True
         if self._writer:
             await asyncio.wait([self._writer])
-        if not self.fence:
-            await self._gate.until_quiet()
+        if self.generation and not self.fence:  # A store that is being built has no readers.
+            await self._settle_log()
         self._locks.end()
         try:
             await self._thread.close()
         except sqlite3.Error as error:
             logs.warning("store close failed", cause=error)
+
+    async def _settle_log(self) -> None:
+        """A close folds the log in only if nobody else has the store open, and `status` or a host may be reading it."""
+        with contextlib.suppress(sqlite3.Error):
+            if self._db.execute(f"SELECT {IS_REPLICATED}").fetchone()[0]:
+                return await self._gate.until_quiet()
+            for _ in range(_LAST_CHECKPOINT_TRIES):
+                if await self._checkpoint():
+                    return
+                await asyncio.sleep(_LAST_CHECKPOINT_PAUSE_S)
 
     def _queue(self, job: Callable[[Tx], Any], future: asyncio.Future[Any] | None) -> None:
         self._jobs.append((job, future))
@@ -324,20 +337,23 @@ class Store:
         log_bytes = self._check_files()
         if await self._gate.pause_if_due(log_bytes) if replicated else log_bytes > _LOG_BYTES:
             await self._checkpoint()
+            self._check_files()
         self._syncing = False
         self._last_commit_s = time.monotonic() - started
         self.counters.commit_seconds.observe(self._last_commit_s)
         self.counters.batch_size.observe(size)
 
-    async def _checkpoint(self) -> None:
-        """If it cannot be done now, the log keeps the commits, and the next commit tries again."""
-        if self._locks.no_commits.take():
-            try:
-                with contextlib.suppress(sqlite3.Error):
-                    await self._thread.execute_fetchall("PRAGMA wal_checkpoint(PASSIVE)")
-            finally:
-                self._locks.no_commits.drop()
-            self._check_files()
+    async def _checkpoint(self) -> bool:
+        """Returns whether the database now has every commit. If not, the log keeps them for the next try."""
+        if not self._locks.no_commits.take():
+            return False
+        try:
+            ((busy, frames, folded),) = await self._thread.execute_fetchall("PRAGMA wal_checkpoint(PASSIVE)")
+        except sqlite3.Error:
+            return False
+        finally:
+            self._locks.no_commits.drop()
+        return not busy and folded == frames
 
     def _check_files(self) -> int:
         """Returns the size of the log."""

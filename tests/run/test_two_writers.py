@@ -5,7 +5,7 @@ import fcntl
 import sqlite3
 import sys
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -91,3 +91,14 @@ async def test_a_replicated_store_stays_open_until_its_last_commit_has_been_quie
         await run.append("note", 1)
         began = time.monotonic()
     assert time.monotonic() - began >= 1
+
+
+async def test_a_reader_at_the_close_leaves_no_commit_in_the_log_alone(tmp_path):
+    store = Layout(tmp_path).store
+    with ExitStack() as readers:
+        async with open_run(tmp_path) as run:
+            await run.append("note", 1)
+            reader = readers.enter_context(closing(sqlite3.connect(f"{store.as_uri()}?mode=ro", uri=True)))
+            reader.execute("SELECT * FROM run").fetchall()
+    with closing(sqlite3.connect(f"{store.as_uri()}?immutable=1", uri=True)) as without_log:
+        assert without_log.execute("SELECT holder, count(*) FROM run, entries").fetchone() == ("null", 1)
