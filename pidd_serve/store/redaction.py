@@ -50,7 +50,7 @@ class Redaction:
         self._refuse_if_left(
             "its tables' definitions", " ".join(["SQLite format 3", *(sql or "" for _, sql in tables)])
         )
-        self._refuse_for_schedules()
+        self._refuse_for_names()
         self._look_at_entries()
         for name, sql in tables:
             if (sql or "").startswith("CREATE TABLE") and name not in ("entries", "half") and name[0] != "_":
@@ -154,8 +154,12 @@ class Redaction:
                 "byte. Nothing was changed. Give a longer text, with what stands around it."
             )
 
-    def _refuse_for_schedules(self) -> None:
-        """Under an alias, a schedule could no longer be replaced or deleted, and would tick for ever."""
+    def _refuse_for_names(self) -> None:
+        """Under an alias, a run could not be reached, and a schedule could not be replaced or deleted."""
+        if self._secret.is_in(self._tx.run().name or ""):
+            raise UsageError(
+                "The run's own id holds that text, so nothing was changed. Give a longer text, or delete the run."
+            )
         for key in self._tx.timers():
             if key.startswith(SCHEDULE_TIMER) and self._secret.is_in(id := key.removeprefix(SCHEDULE_TIMER)):
                 raise ConflictError(

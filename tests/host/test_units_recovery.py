@@ -67,7 +67,7 @@ def test_a_run_that_is_put_onto_a_new_server_by_hand_is_served(machine, runs, pl
 
     run.parked()
     old = machine.token("demo")
-    machine.run("sh", "-c", "rm /etc/pidd-serve/tokens/demo; chmod 755 /var/lib/private")
+    machine.run("sh", "-c", "rm -r /etc/pidd-serve/tokens; chmod 755 /var/lib/private")
     assert call(machine.address("demo"), "/status", old)[0] == 401
     assert run.call("/status")[0] == 200
 

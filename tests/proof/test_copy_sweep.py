@@ -108,3 +108,15 @@ def test_a_command_that_is_cut_at_any_point_is_finished_by_repeating_it(case, mo
         shutil.rmtree(fault.root)
         count(f"fault points: {name}")
     assert at > 5, "the shim does not see the command's calls"
+
+
+@pytest.mark.parametrize(("name", "inner"), [("run", ""), ("old", "runs/ada")])
+def test_marking_a_snapshot_is_finished_by_repeating_it(name, inner, state, shim, tmp_path):
+    for at in itertools.count(1):
+        fault = Fault(shim, "kill-before", at, state, tmp_path / str(at))
+        if cli("restore", "--in-place", fault.root / name, env=fault.env).returncode:
+            assert command("restore", "--in-place", fault.root / name) == 0
+        assert fate(fault.root / name / inner) == "held"
+        if not fault.lines():
+            break
+    assert at > 2, "the shim does not see the command's calls"

@@ -118,7 +118,7 @@ def test_retain_reaches_instances_that_park_at_once(runs, how):
     assert entries(dir) == []
 
 
-def test_redact_under_a_live_host_covers_its_index_and_its_streams_go_on(runs):
+def test_redact_under_a_live_host_covers_its_index_and_its_streams_go_on(runs, capsys):
     host = Host(runs.app(DESK.replace('"Go?"', "t.text")), *QUICK_PARKS)
     ada = host.run("ada")
     ada.submit("r1", f"ask {KEY}")
@@ -127,6 +127,9 @@ def test_redact_under_a_live_host_covers_its_index_and_its_streams_go_on(runs):
     ada.post("/answer", id=ask["id"], answer="yes")
     ada.until_state("r1", "done")
     host.run("bob").turn("r1", KEY)
+    (runs.root / "name").write_text("bob")
+    assert command("redact", host.root / "runs/bob", "--text-file", runs.root / "name") == 2
+    assert "The run's own id" in capsys.readouterr().err
     stream = ada.events(tail=0)
     (runs.root / "text").write_text(f"{KEY}\n")
     assert command("redact", host.root, "--text-file", runs.root / "text") == 0
