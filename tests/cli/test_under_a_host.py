@@ -17,6 +17,10 @@ from tests.support.instances import COMMAND, clean_env, cli
 pytestmark = pytest.mark.slow
 
 
+def without_commands(told):
+    return re.sub(r"(to \w+ it:) .*", r"\1", told)
+
+
 @pytest.fixture
 def command(capfd):
     def run(*words, code=0):
@@ -88,19 +92,20 @@ def test_log_wakes_nothing_and_its_commands_work_as_printed(runs, command, unix)
     host.http.post("/runs/ada/submit", json={"requestId": "r2", "content": "ask"})
     host.until_parked()
     opened, told = host.opened(), command("log", dir)
-    assert command("log", *url("ada")) == told and command("log", *url("ada"), "--json") == command(
-        "log", dir, "--json"
-    )
+    by_url = command("log", *url("ada"))
+    # The commands that it prints name the run as it was named to it.
+    assert without_commands(by_url) == without_commands(told) and url("ada")[0] in by_url
+    assert command("log", *url("ada"), "--json") == command("log", dir, "--json")
     assert host.opened() == opened
 
     following = [*COMMAND, "log", *url("ada"), "--follow"]
     with subprocess.Popen(following, stdout=subprocess.PIPE, env=clean_env(), bufsize=0) as follower:
         try:
-            for verb, key in (("answer", "answer"), ("resume", "turn")):
-                pasted = subprocess.check_output(re.search(f"to {verb} it: (.*)", told)[1], shell=True, env=clean_env())
-                assert key in json.loads(pasted)
+            for verb, key, text in (("answer", "answer", told), ("resume", "turn", by_url)):
+                printed = re.search(f"to {verb} it: (.*)", text)[1]
+                assert key in json.loads(subprocess.check_output(f"{printed} --json", shell=True, env=clean_env()))
             host.until_parked()
-            whole, seen = command("log", dir).encode(), b""
+            whole, seen = command("log", *url("ada")).encode(), b""
             while len(seen) < len(whole) and select.select([follower.stdout], [], [], HANG_S)[0]:
                 seen += follower.stdout.read(65536) or pytest.fail("it has exited")
             assert seen == whole

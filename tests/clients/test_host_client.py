@@ -201,6 +201,10 @@ DOOR_ROUTES = {
     "/abort": {"chat", "approve"},
     "/answer": {"chat", "approve"},
     "/resume": {"approve"},
+    "/signal": {"signal"},
+    "/prune": set(),
+    "/schedules": {"read", "approve"},
+    "/schedules/{id}": set(),
     "/status": READERS,
     "/request": READERS,
     "/entries": READERS,
@@ -217,7 +221,9 @@ async def test_every_route_with_every_kind_of_token(runs):
     host.process.stop()
     host = Host(runs, *NO_PARKS)
     assert {*DOOR_ROUTES, "/", "/files/{path}", "/letters"} == set(ROUTES)  # Only a host writes letters.
-    routes = {**OWN_ROUTES, **{(ROUTES[path].method, f"/runs/ada{path}"): who for path, who in DOOR_ROUTES.items()}}
+    routes = OWN_ROUTES | {
+        (ROUTES[path].method, f"/runs/ada{path.format(id='daily')}"): who for path, who in DOOR_ROUTES.items()
+    }
     del host.http.headers["Authorization"]
 
     def status(method, path, token):
