@@ -226,6 +226,7 @@ asyncio.run(main())
 
 
 @pytest.mark.real
+@pytest.mark.timeout(600)
 def test_mypy_infers_a_result_and_checks_the_arguments(tmp_path):
     from mypy import api
 
