@@ -3,7 +3,7 @@
 A run takes one turn at a time, so an ask in her own run would hold up all that she says next. Her run sends the refund
 to a run of its own instead, and that one sends the outcome back.
 
-Run it with `python examples/chat_during_refund.py`. To serve the same app:
+Run it with `.venv/bin/python examples/chat_during_refund.py`. To serve the same app:
 `pidd-serve host data --app examples/chat_during_refund.py:app`.
 """
 

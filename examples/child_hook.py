@@ -1,6 +1,6 @@
 """A hook that owns a child process. The child does not outlive its instance, even one that is killed with -9.
 
-Run it with `python examples/child_hook.py`, on Linux.
+Run it with `.venv/bin/python examples/child_hook.py`, on Linux.
 To serve the same app: `pidd-serve run DIR --app examples/child_hook.py:app`.
 """
 

@@ -1,6 +1,6 @@
 """A report that runs each morning: it asks three other runs for figures, waits for a signal, and attaches a file.
 
-Run it with `python examples/daily_report.py`, which skips the nights. To serve the same app:
+Run it with `.venv/bin/python examples/daily_report.py`, which skips the nights. To serve the same app:
 
     pidd-serve host data --app examples/daily_report.py:app
 

@@ -1,6 +1,6 @@
 """A host program that gives each of two jobs a run of its own, and collects how they ended.
 
-Run it with `python examples/local_place.py`.
+Run it with `.venv/bin/python examples/local_place.py`.
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """A turn polls a slow job, and holds no process between tries. Nothing has to nudge it.
 
-Run it with `python examples/long_poll.py`.
+Run it with `.venv/bin/python examples/long_poll.py`.
 """
 
 import asyncio

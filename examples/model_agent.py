@@ -1,6 +1,7 @@
 """A support agent with Python tools. It consults a sub-agent, waits for two people across restarts, and refunds once.
 
-Run it with `python examples/model_agent.py`. It needs the `model` extra, and no key: a stand-in plays the model.
+Run it with `.venv/bin/python examples/model_agent.py`.
+It needs the `model` extra, and no key: a stand-in plays the model.
 For a real one, pass its name, such as "anthropic:claude-sonnet-5-5", to `ModelAgent`, and no `base_url`.
 """
 

@@ -1,6 +1,6 @@
 """A door at /agent in a Starlette app of your own. It is stopped and started again, and remembers its turn.
 
-Run it with `python examples/mounted.py`.
+Run it with `.venv/bin/python examples/mounted.py`.
 """
 
 import asyncio

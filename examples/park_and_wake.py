@@ -1,6 +1,6 @@
 """A reminder that has no process while it waits, and is woken twice: by a request, then by its deadline.
 
-Run it with `python examples/park_and_wake.py`.
+Run it with `.venv/bin/python examples/park_and_wake.py`.
 """
 
 import subprocess

@@ -1,6 +1,7 @@
 """A payment that waits for approval, with the server killed at each stage. The card is never charged twice.
 
-Run it with `python examples/payment.py`. To serve the same app: `pidd-serve run DIR --app examples/payment.py:app`.
+Run it with `.venv/bin/python examples/payment.py`.
+To serve the same app: `pidd-serve run DIR --app examples/payment.py:app`.
 """
 
 import asyncio

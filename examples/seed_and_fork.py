@@ -1,6 +1,6 @@
 """A run is seeded once, and then forked. The fork has the files and the conversation, and goes its own way.
 
-Run it with `python examples/seed_and_fork.py`. It needs no server: `TestRun` holds each run in this process.
+Run it with `.venv/bin/python examples/seed_and_fork.py`. It needs no server: `TestRun` holds each run in this process.
 """
 
 import asyncio

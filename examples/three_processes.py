@@ -1,6 +1,6 @@
 """Three processes pick up one conversation in turn. The first is stopped, the second is killed, and nothing is lost.
 
-Run it with `python examples/three_processes.py`.
+Run it with `.venv/bin/python examples/three_processes.py`.
 """
 
 import contextlib

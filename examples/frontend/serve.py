@@ -1,7 +1,7 @@
 """Serves index.html on one origin, and a door that allows that origin on another.
 
 It checks that the page's origin may use the door and that no other may. With --stay it then keeps both up.
-Run it with `python examples/frontend/serve.py`.
+Run it with `.venv/bin/python examples/frontend/serve.py`.
 """
 
 import contextlib

@@ -1,6 +1,7 @@
 """Takes each agent through a refund that waits for approval across a crash, and checks that it pays once.
 
-Run `python examples/your_agent/check.py`, or name one: `... check.py with_langgraph`. It needs no key, since the
+Run `.venv/bin/python examples/your_agent/check.py`, or name one: `... check.py with_langgraph`.
+It needs no key, since the
 scripted provider of the tests plays the model. With a key, serve one: `pidd-serve run DIR --app FILE:app`.
 """
 
