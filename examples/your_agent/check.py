@@ -1,8 +1,8 @@
 """Takes each agent through a refund that waits for approval across a crash, and checks that it pays once.
 
 Run `.venv/bin/python examples/your_agent/check.py`, or name one: `... check.py with_langgraph`.
-It needs no key, since the
-scripted provider of the tests plays the model. With a key, serve one: `pidd-serve run DIR --app FILE:app`.
+It needs no key, since the scripted provider of the tests plays the model.
+With a key, serve one: `pidd-serve run DIR --app FILE:app`.
 """
 
 import asyncio
