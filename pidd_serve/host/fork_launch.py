@@ -96,6 +96,7 @@ class ForkLaunch(Launch):
 
     def open(self, process: Process, template: Template, *order: object) -> None:
         self.template = template
+        template.note_opening(process)
         self._process, self.line, self.started = process, process.line, True
         self.line.deliver_to(self)
         self.line.send("open", *order)
@@ -150,6 +151,7 @@ class ForkLaunch(Launch):
         except PiddError as error:
             self.failure = Failure(error.code, error.message)
         finally:
+            self._end_opening()
             self._room.leave(self._seat)
             resolve(self.ended, None)
             if self._report:
@@ -157,6 +159,10 @@ class ForkLaunch(Launch):
             for exchange in list(self._exchanges.values()):
                 exchange.cut()
             self._changes.notify()
+
+    def _end_opening(self) -> None:
+        if self.template and self._process:
+            self.template.note_opened(self._process)
 
     def _send_stop(self) -> None:
         if self.started:
@@ -168,6 +174,7 @@ class ForkLaunch(Launch):
 
     def on_opened(self) -> None:
         self._note_opened()
+        self._end_opening()
         self.changed = True
         self.on_idle()
 

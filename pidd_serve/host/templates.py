@@ -19,7 +19,8 @@ from pidd_serve.util.tasks import Tasks, finish_within, reject, resolve
 # Forks that are made ahead of need. The next is made a little later, so that it does not compete with the wake.
 _SPARES: Final = 2
 _REFILL_AFTER_S: Final = 0.02
-# A rehearsal costs about as much as a wake, so spares have one only once wakes have paused.
+# A rehearsal costs more than a wake, so spares have one only once no run has been opening for this long. The gap
+# between two forks would not do: it grows with the machine's load, and rehearsals would then add to that.
 _REHEARSE_AFTER_S: Final = 0.1
 # Each order takes room in the template's socket until it is read.
 _FORKS_AT_ONCE: Final = 16
@@ -103,6 +104,7 @@ class Template:
         self._refill: asyncio.TimerHandle | None = None
         self._rehearsal: asyncio.TimerHandle | None = None
         self._unrehearsed: set[Process] = set()
+        self._opening: set[Process] = set()
         self._forking = asyncio.Semaphore(_FORKS_AT_ONCE)
         self._closed = False
 
@@ -151,6 +153,15 @@ class Template:
             if not spare:
                 raise fork if isinstance(fork, PiddError) else UnavailableError("A new instance died at once.")
 
+    def note_opening(self, fork: Process) -> None:
+        self._opening.add(fork)
+
+    def note_opened(self, fork: Process) -> None:
+        """Or that it has ended first."""
+        if fork in self._opening:
+            self._opening.remove(fork)
+            self._put_off_rehearsal()
+
     async def close(self) -> None:
         """Make no more forks. The process stays until those that are at work have ended, and so does this call."""
         self._closed = True
@@ -182,7 +193,7 @@ class Template:
         self._rehearsal = asyncio.get_running_loop().call_later(_REHEARSE_AFTER_S, self._rehearse)
 
     def _rehearse(self) -> None:
-        while self._unrehearsed:
+        while self._unrehearsed and not self._opening:
             self._unrehearsed.pop().line.send("rehearse")
 
     def _dismiss(self, fork: Process) -> None:
