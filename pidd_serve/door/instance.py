@@ -17,7 +17,7 @@ from pidd_serve.door.app import App
 from pidd_serve.door.context import InstanceContext
 from pidd_serve.door.driver import Driver, DriverSource
 from pidd_serve.door.inputs import StopReason
-from pidd_serve.door.outgoing import Outgoing, webhook_secrets
+from pidd_serve.door.outgoing import Outgoing, secrets_to_mask
 from pidd_serve.door.plain import PlainDriver
 from pidd_serve.door.spec import RunSpec
 from pidd_serve.door.stopping import Stop
@@ -289,11 +289,11 @@ class Instance:
     # Opening and closing
 
     async def _open(self, app: App, on_context: Callable[[], object]) -> None:
-        secrets = webhook_secrets(self.options)
         claim = self._claim = self._claim or RunClaim(self.spec.dir)
         state = await claim.prepare(app.seed, self.options.id, self.options.from_dir, self._clock)
         context = self.context = InstanceContext(self.spec, state, app.harness, self._stop, self.changes)
-        context.carrier, context.webhook_secrets, self._outgoing = self.carrier, secrets, Outgoing(context)
+        context.carrier, context.webhook_secrets = self.carrier, secrets_to_mask(self.options)
+        self._outgoing = Outgoing(context)
         hook, store = app.hook, state.store
         driver = self._driver = hook.driver(context) if isinstance(hook, DriverSource) else PlainDriver(context, hook)
         self._admission, self._wake = Admission(context, driver), AppWake(context, app.on_wake)

@@ -7,6 +7,7 @@ import stat
 from typing import TYPE_CHECKING
 
 from pidd_serve.door.context import InstanceContext
+from pidd_serve.errors import UsageError
 from pidd_serve.options import Options
 from pidd_serve.store.rows import Request
 from pidd_serve.store.schema import OUTBOX_TIMERS
@@ -17,20 +18,28 @@ if TYPE_CHECKING:
     from pidd_serve.door.outbox.sender import Sender
 
 
-def webhook_secrets(options: Options) -> list[str]:
-    """Raises `UsageError` for a file that could sign nothing. The units name a file for runs with no webhook too."""
+def check_webhook_secret(options: Options) -> None:
+    """For a start. A mode that is too open is no refusal, since nobody may be able to change a mounted secret's."""
+    path = options.webhook_secret_file
+    if path and _read_secrets(options) and (mode := os.stat(path).st_mode) & stat.S_IRWXO:
+        logs.warning("other users have access to the webhook secret", file=path, mode=f"{mode & 0o777:o}")
+
+
+def secrets_to_mask(options: Options) -> list[str]:
+    """A file that was spoilt after a host's start must keep none of its runs from opening. The posts report it."""
+    try:
+        return _read_secrets(options)
+    except UsageError:
+        return []
+
+
+def _read_secrets(options: Options) -> list[str]:
+    """The shipped deployments name a file even if there is no webhook."""
     if options.webhook is None or options.webhook_secret_file is None:
         return []
     from pidd_serve.door.outbox.signing import read_secrets
 
     return read_secrets(options.webhook_secret_file)
-
-
-def check_webhook_secret(options: Options) -> None:
-    """For the start of a process. A mode that is too open is no refusal, since a mounted secret's may be fixed."""
-    path = options.webhook_secret_file
-    if path and webhook_secrets(options) and (mode := os.stat(path).st_mode) & stat.S_IRWXO:
-        logs.warning("other users have access to the webhook secret", file=path, mode=f"{mode & 0o777:o}")
 
 
 class Outgoing:

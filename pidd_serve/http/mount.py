@@ -14,6 +14,7 @@ import anyio
 from pidd_serve.access.token_files import tokens_for
 from pidd_serve.door.app import App
 from pidd_serve.door.instance import Instance
+from pidd_serve.door.outgoing import check_webhook_secret
 from pidd_serve.door.spec import RunSpec
 from pidd_serve.errors import PiddError, UsageError
 from pidd_serve.http.access import check_sandbox, guard_commands
@@ -113,6 +114,7 @@ class MountedDoor:
         if self._http is None or (ended and (self._http.instance.failure or self._left_by_server)):
             spec = RunSpec(os.fspath(self._dir), self._options)
             try:
+                check_webhook_secret(self._options)
                 if sandbox := check_sandbox(self._dir, self._app, self._options):
                     logs.info("sandbox", **sandbox)
                 claim = RunClaim(self._dir)

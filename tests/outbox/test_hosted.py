@@ -146,6 +146,15 @@ def test_a_secret_that_cannot_be_read_stops_the_start(runs, receiver, command):
     assert process.wait() == 2 and "--webhook-secret-file" in process.log()
 
 
+def test_a_secret_that_is_spoilt_under_a_host_holds_up_only_its_webhooks(runs, receiver):
+    host = Host(runs.app(RELAY), *receiver.flags)
+    receiver.secret_file.write_text(f"{receiver.secret}\na typo\n")
+    assert answer_of(host, "a", "r", "hello") == "a did hello"
+    until(lambda: "must hold one secret a line" in runs.instances[0].log(), "the log names the file's fault")
+    receiver.secret_file.write_text(receiver.secret)
+    assert receiver.until_told(1) == [("turn.done", "r")]
+
+
 @pytest.mark.parametrize(("command", "mode", "warned"), [("run", 0o644, 1), ("host", 0o604, 1), ("run", 0o440, 0)])
 def test_a_secret_that_other_users_can_read_gets_a_warning(runs, receiver, command, mode, warned):
     receiver.secret_file.chmod(mode)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Final
 
-from pidd_serve.door.outbox import sender, webhooks
+from pidd_serve.door.outbox import sender, signing, webhooks
 from pidd_serve.http import letters
 from pidd_serve.process.hosted.line import Line
 from pidd_serve.protocol.parcels import Parcel, Receipt
 from pidd_serve.turns.verbs import other_runs
 
-_PRELOADED: Final = (letters, other_runs, sender, webhooks)  # In the template, so that no fork has to import them.
+# In the template, so that no fork has to import them.
+_PRELOADED: Final = (letters, other_runs, sender, signing, webhooks)
 
 
 class LineCarrier:
