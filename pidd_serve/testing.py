@@ -115,6 +115,8 @@ class TestRun:
 
         It may wait for an answer, a signal or a time. The rest is as `GET /request` shows it, with the `requestId`.
         """
+        if not wire.REQUEST_ID.accepts(request_id):
+            raise UsageError(f"outcome needs a request's id, as submit returns it, not {request_id!r:.200}.")
         busy_until = math.inf
         while True:
             instance = await self._ready()

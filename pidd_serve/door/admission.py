@@ -87,11 +87,7 @@ class Admission:
             self._driver.check_room(input.when_busy == "reject")
             if limited:
                 check_quota(self._driver.inbox(), by or "", size)
-            if files := files_of(input.content):
-                from pidd_serve.door.files import check_attachments
-
-                check_attachments(tx, context.state.layout.work, files, (by or "") if limited else None)
-                tx.note_attached(input.content)
+            self._attach(tx, input, (by or "") if limited else None)
             request = tx.admit(request_id, content, digest, input.when_busy, known.seq if known else None, by, data, at)
             if limited:
                 request.notes["quota"] = by or "", size
@@ -124,9 +120,18 @@ class Admission:
     def take(self, tx: Tx, input: DoorInput) -> None:
         """Admit an input of the door's own, whose id is new, as a part of another job."""
         self._driver.check_room(reject_if_busy=False)
+        self._attach(tx, input, None)
         content, data = encode(input.content), None if input.data is None else encode(input.data)
         request = tx.admit(input.request_id, content, _digest(input, content), input.when_busy, None, input.by, data)
         self._driver.take(tx, request, input, content)
+
+    def _attach(self, tx: Tx, input: DoorInput, uploader: str | None) -> None:
+        """The last check of an admission, since it writes."""
+        if files := files_of(input.content):
+            from pidd_serve.door.files import check_attachments
+
+            check_attachments(tx, self._context.state.layout.work, files, uploader)
+            tx.note_attached(input.content)
 
     def record(self, reads: Reads, request: Request) -> RequestRecord:
         """What `GET /request` shows."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pidd_serve.door.admission import Admission
 from pidd_serve.door.context import InstanceContext
 from pidd_serve.door.inputs import DoorInput
-from pidd_serve.errors import ConflictError, QueueFullError
+from pidd_serve.errors import BadRequestError, ConflictError, QueueFullError
 from pidd_serve.protocol.schedules import checked, checked_id
 from pidd_serve.protocol.states import OPEN_STATES
 from pidd_serve.protocol.wire import Json
@@ -90,6 +90,8 @@ class Schedules:
             self._admission.take(tx, DoorInput(request_id, schedule["content"], data=schedule.get("data")))
         except QueueFullError:
             return {"reason": "queue_full"}
+        except BadRequestError as error:  # A file that it attaches is missing.
+            return {"reason": "invalid", "message": error.message}
         schedule["last"] = request_id
         return None
 

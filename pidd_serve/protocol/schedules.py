@@ -11,6 +11,7 @@ from pidd_serve.errors import BadRequestError, BadValueError, TooLargeError, Usa
 from pidd_serve.limits import KIB, MAX_SCHEDULE_BYTES, MAX_SCHEDULES, MIN_SCHEDULE_EVERY_S
 from pidd_serve.options import is_seconds
 from pidd_serve.protocol import wire
+from pidd_serve.protocol.attachments import checked_path, files_of
 from pidd_serve.protocol.codec import encode
 from pidd_serve.protocol.values import jsonable
 from pidd_serve.protocol.wire import Json, Shape, Type
@@ -24,7 +25,7 @@ ID: Final = Type(
 )
 _EVERY: Final = Type(
     lambda value: is_seconds(value) and MIN_SCHEDULE_EVERY_S <= value < LATEST_MS / 1000,
-    f"a number of seconds, {MIN_SCHEDULE_EVERY_S:g} or more",
+    f"a number of seconds from {MIN_SCHEDULE_EVERY_S:g} to {LATEST_MS // 1000:,}",
     {"type": "number", "minimum": MIN_SCHEDULE_EVERY_S},
 )
 BODY: Final = Shape(
@@ -61,6 +62,8 @@ def checked(body: object) -> Json:
         raise BadRequestError("tz goes with cron. A schedule with every counts plain seconds, in any zone.")
     if len(encode(schedule)) > MAX_SCHEDULE_BYTES:
         raise TooLargeError(f"A schedule may hold {MAX_SCHEDULE_BYTES // KIB} KiB. Keep more in a file under work/.")
+    for path in files_of(schedule["content"]):
+        checked_path(path)
     next_tick(schedule, now_ms())
     return schedule
 

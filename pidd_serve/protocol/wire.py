@@ -107,7 +107,7 @@ _NAMES: Final = Type(
 )
 _AT: Final = Type(
     is_epoch_ms,
-    "a time in milliseconds since 1970, not in seconds",
+    "a time in milliseconds since 1970, not in seconds or microseconds",
     {"type": "number", "minimum": 0, "maximum": LATEST_MS},
 )
 SIGNAL_NAME: Final = Type(

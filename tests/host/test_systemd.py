@@ -77,6 +77,18 @@ def machine(tmp_path):
         print(machine.run("journalctl", "--no-pager", "-n", "80", "-o", "short-precise"))
 
 
+def test_the_units_timer_wakes_a_run_for_a_later_input_and_for_a_tick(machine):
+    run = UnitRun(machine, "demo", None, **SOON)
+    run.submit("later", "hello", at=time.time() * 1000 + 3000)
+    run.turn_in("later", "done")
+    put = "-X", "PUT", "--json", '{"content": "tick", "every": 3}', "http://localhost/schedules/job"
+    machine.run(
+        "curl", "-sf", "--unix-socket", "/run/pidd-serve/demo.sock", "--oauth2-bearer", machine.token("demo"), *put
+    )
+    parked = run.parked()
+    until(lambda: machine.record("demo")["wakeAt"] > parked["wakeAt"], "a tick has moved the schedule on")
+
+
 def test_a_turn_that_asks_and_sleeps_has_no_process_in_either_wait_and_needs_no_nudge(machine):
     run = UnitRun(machine, "demo", **SOON)
     assert run.parked()["generation"] == 1

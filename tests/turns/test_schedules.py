@@ -100,6 +100,23 @@ async def test_a_tick_is_skipped_while_the_last_is_unfinished_or_the_queue_is_fu
     assert skipped(run) == ["unfinished", "queue_full"]
 
 
+async def test_a_tick_attaches_a_file_as_any_input_does(serve):
+    run = await serve(echo)
+    with pytest.raises(BadRequestError, match="relative to work/"):
+        await run.put_schedule("job", [{"type": "file", "path": "../marker"}], every=HOUR_S)
+    await run.put_schedule("job", [{"type": "file", "path": "report.txt"}], every=HOUR_S)
+    (run.dir / "marker").write_text("outside")
+    (run.dir / "work/report.txt").symlink_to("../marker")
+    run.skip(HOUR_S)
+    assert not await run.ticks("job") and "not a file in work/" in data(run, "door.schedule")[-1]["message"]
+    (run.dir / "marker").replace(run.dir / "work/report.txt")
+    run.skip(HOUR_S)
+    (tick,) = await run.ticks("job")
+    assert tick["state"] == "done" and skipped(run) == ["invalid"]
+    with pytest.raises(UsageError, match="needs a request's id"):
+        await run.outcome(tick)
+
+
 async def test_a_repeated_put_changes_nothing_and_a_delete_ends_the_ticks(serve):
     run = await serve(echo)
     first = await run.put_schedule("job", "report", every=DAY_S)
