@@ -3,7 +3,8 @@
 import { settleTurn } from "./commands.js";
 import { fold, h, icon } from "./dom.js";
 import { may } from "./session.js";
-import { clipped, unmasked } from "./values.js";
+import { terminalText } from "./terminal.js";
+import { clipped } from "./values.js";
 import { withReason } from "./wording.js";
 
 const DIFFERS =
@@ -20,7 +21,7 @@ const ADVICE = new Map([
 ]);
 
 export function notice(tone, iconName, title, message, ...more) {
-  const text = message && clipped("p", unmasked(message));
+  const text = message && clipped("p", message, terminalText);
   return h(`div.notice.${tone}`, icon(iconName), h("div", h("b", title), text, more));
 }
 

@@ -1,6 +1,7 @@
 // The agent's message: formatted, or as it was written.
 
 import { fold, h, icon, iconButton, reconcile, setText } from "../common/dom.js";
+import { terminalText } from "../common/terminal.js";
 import { clipped, fields } from "../common/values.js";
 import { blocksOf, costOf, dollars, excerpt, textOf } from "../common/wording.js";
 import { attachment } from "./attachments.js";
@@ -8,7 +9,6 @@ import { copyButton } from "./copying.js";
 import { drawMarkdown, markdown } from "./markdown.js";
 import { picture } from "./messages.js";
 import { run } from "./state.js";
-import { terminalText } from "./terminal.js";
 
 const ENDINGS = new Map([
   ["aborted", "Cut short"],

@@ -1,7 +1,7 @@
 // The message that is being written: its text and its files. Both are kept through a reload.
 
 import { takeAnswerDraft } from "../common/asks.js";
-import { changed } from "../common/changes.js";
+import { changed, until } from "../common/changes.js";
 import { byId } from "../common/dom.js";
 import { isCalledOff, upload } from "../common/requests.js";
 import { insist } from "../common/retries.js";
@@ -11,6 +11,9 @@ import { fileRoute } from "./attachments.js";
 import { currentTarget, toTarget } from "./door.js";
 import { watchEntries } from "./state.js";
 
+// A browser has six connections to a server, and a Stop must still find one.
+const UPLOADS_AT_ONCE = 2;
+
 export const messageBox = byId("message");
 
 const storedFile = (path) => ({ path, state: "stored" });
@@ -18,7 +21,9 @@ const storedFile = (path) => ({ path, state: "stored" });
 /** Each is `{path, state}`, where the state is "sending", "retrying", "stored" or "failed". */
 export const draftFiles = (tabStorage.get("files") ?? []).map(storedFile);
 
-export const isUploading = () => draftFiles.some(({ state }) => state === "sending" || state === "retrying");
+const uploading = () => draftFiles.filter(({ state }) => state === "sending" || state === "retrying");
+
+export const isUploading = () => uploading().length > 0;
 export const hasDraft = () => Boolean(messageBox.value.trim() || draftFiles.length);
 
 function draftChanged() {
@@ -69,6 +74,7 @@ export async function sendFile(item) {
   try {
     // A dropped directory cannot be read, which would look like a server that is down.
     await item.file.slice(0, 1).arrayBuffer();
+    await until(() => uploading().indexOf(item) < UPLOADS_AT_ONCE, signal);
     await insist(attempt, { signal, onRetry });
     mark({ state: "stored" });
   } catch (error) {

@@ -4,7 +4,8 @@ import { fold, h, icon } from "../common/dom.js";
 import { haltTitle, notice } from "../common/halts.js";
 import { may } from "../common/session.js";
 import { isHosted } from "../common/storage.js";
-import { clipped, unmasked } from "../common/values.js";
+import { terminalText } from "../common/terminal.js";
+import { clipped } from "../common/values.js";
 
 export const REFUSALS = new Map([
   ["REJECTED_BUSY", "Not taken: the agent was busy"],
@@ -23,7 +24,9 @@ const CALL_PHASES = new Map([
 export function settledHalt(turn, how) {
   if (!may("read")) return notice("quiet", "pause", how === "resumed" ? "This was tried again." : "This was closed.");
   const summary = [icon(how === "resumed" ? "retry" : "cross"), h("span.hint", `${haltTitle(turn)}. It was ${how}.`)];
-  return fold("details.thinking.over", summary, () => clipped("pre", unmasked(turn.message ?? "It gave no message.")));
+  return fold("details.thinking.over", summary, () =>
+    clipped("pre", turn.message ?? "It gave no message.", terminalText),
+  );
 }
 
 export const runLink = (name) => (isHosted ? h("a", { href: `../${encodeURIComponent(name)}/` }, name) : name);

@@ -1,10 +1,10 @@
 // A tool call, with its arguments and its output.
 
 import { h, icon, reconcile, setText } from "../common/dom.js";
+import { terminalText } from "../common/terminal.js";
 import { fields, unmasked } from "../common/values.js";
 import { excerpt } from "../common/wording.js";
 import { verbatim } from "./messages.js";
-import { terminalText } from "./terminal.js";
 
 const CALL_STATES = new Map([
   ["running", ["spinner", "running"]],

@@ -1,7 +1,7 @@
 // A command's output as a terminal would show it: in colour, and with a progress bar's last state alone.
 
-import { h } from "../common/dom.js";
-import { unmasked } from "../common/values.js";
+import { h } from "./dom.js";
+import { unmasked } from "./values.js";
 
 // A control sequence, a window title or link, any other escape, or a move within the line. One may be cut off.
 const CONTROL = /\x1b\[([0-?]*)[ -/]*([@-~]|$)|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\x1b[ -/]*[0-~]?|\r?\n|[\r\x08]/g;
