@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from pidd_serve import make_token
 from tests.console.apps import AGENT, ask
 from tests.console.tab import start_again
 from tests.model.given import CHAT, KEY, bash
@@ -27,9 +28,9 @@ def test_a_question_and_a_commands_output_are_shown_as_written(runs, open_tab):
 
 def test_what_a_command_prints_is_no_markdown(runs, open_tab):
     diff = "--- a\n+++ b\n- x = a*b*c\n+ x = __c__\n"
-    runs.start("--exec", "cat")
+    door = runs.start("--exec", "cat")
     token = (runs.dir / "token").read_text().strip()
-    tab = open_tab(runs.instances[0].address, token=token).in_state("Ready")
+    tab = open_tab(door.address, token=make_token(token, run="run", scope="chat")).in_state("Ready")
     tab.send(diff)
     tab.shows(".assistant pre", diff)
 

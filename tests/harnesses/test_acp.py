@@ -168,6 +168,7 @@ def test_each_way_that_a_prompt_ends_is_told_apart(runs):
         broken = script(["tool", "c1", "in_progress"], ["fail", -32603, "no credit"], ["say", "mended"])
         assert ending(door, "broken", broken) == ("failed", "error", "The agent reported an error: no credit.")
         assert runs.messages()[-1]["isError"] and "unknown" in runs.messages()[-1]["content"][-1]["text"]
+        assert runs.messages()[-1]["outcome"] == "interrupted"
         door.post("/resume", requestId="broken")
         assert answer(door, "broken", broken) == "mended"
     assert len(runs.notes("started")) == 1
