@@ -43,4 +43,4 @@ class Carrier(Protocol):
         """If an earlier instance has handed over the same try, this gets that one's receipt."""
 
     def expedite(self, parcel: Parcel) -> None:
-        """The run is parking, and other messages wait behind this one. Wake it for the receipt."""
+        """The run is parking, for long or with other messages behind this one. Wake it for the receipt."""

@@ -26,7 +26,8 @@ class Progress(NamedTuple):
     """How a channel is getting on. It is the data of its timer."""
 
     failures: int = 0  # In a row.
-    away: bool = False  # The run parked while its host was delivering, so the deadline is no back-off.
+    # When the run first parked while its host was at this try. The deadline is then no back-off.
+    left_at: int | None = None
 
 
 def put(tx: Tx, channel: str, id: str, body: str) -> None:

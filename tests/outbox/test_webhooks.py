@@ -7,6 +7,7 @@ import itertools
 import json
 import shutil
 import subprocess
+from unittest import mock
 
 import pytest
 
@@ -17,6 +18,7 @@ from pidd_serve.door.spec import RunSpec
 from pidd_serve.errors import UsageError
 from pidd_serve.limits import MAX_WEBHOOK_BYTES, MAX_WEBHOOK_RETRY_S, WEBHOOK_GIVE_UP_S
 from pidd_serve.options import checked_options
+from pidd_serve.protocol.parcels import Carrier
 from pidd_serve.testing import TestRun
 from pidd_serve.util.clock import Clock, now_ms
 from tests.outbox.receiver import HANG, Receiver, new_secret
@@ -206,6 +208,23 @@ async def test_a_proxy_is_used_for_all_but_loopback_and_no_password_is_quoted(ru
         await run.turn("lost"), await run.rest(), await run.skip(WEBHOOK_GIVE_UP_S)
     cause = runs.data("door.outbox")[0]["message"]
     assert "proxy" in cause and "hidden" not in cause and "short" not in cause
+
+
+async def test_a_run_whose_host_is_slow_to_post_comes_back_ever_less_often(runs, receiver):
+    clock, host, waits = StillClock(), mock.Mock(spec=Carrier), []
+    while sum(waits) < 3600:
+        instance = Instance(RunSpec(str(runs.dir), checked_options(**receiver.options)), clock=clock)
+        instance.carrier = host
+        life = asyncio.create_task(instance.serve(relay["app"]))
+        await instance.ready()
+        await Alone(instance).turn("one"), await Alone(instance).rest()
+        instance.stop("park")
+        await life
+        waits.append((runs.record()["wakeAt"] - clock.now_ms()) / 1000)
+        assert waits[-1] <= 10 or host.expedite.called, "the host would forget the receipt"
+        clock.skip(waits[-1])
+        assert waits[:3] == [5, 10, 20][: len(waits)]
+    assert max(waits) == MAX_WEBHOOK_RETRY_S and len({call.args[0] for call in host.carry.call_args_list}) == 1
 
 
 async def test_a_start_without_the_flag_loses_none(runs, receiver):

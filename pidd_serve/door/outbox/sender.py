@@ -19,6 +19,7 @@ from pidd_serve.util.clock import after_ms
 
 _FIRST_RETRY_S: Final = 1.0
 # A run that parks while its host delivers comes back for the receipt after this long. The host may have died.
+# Each time that there is none yet the wait doubles, or a receiver that hangs would keep all of a host's runs waking.
 _AWAY_S: Final = 5.0
 # A receipt is usually quick, and to park without it costs a wake. So a run keeps its place this long after any news.
 _LINGER_S: Final = 0.25
@@ -78,7 +79,7 @@ class Sender:
         for channel, due in outbox.deadlines(tx).items():
             if channel in self._under_way:
                 continue
-            if due <= tx.at or (not self._looked and outbox.progress_of(tx, channel).away):
+            if due <= tx.at or (not self._looked and outbox.progress_of(tx, channel).left_at):
                 self._start(tx, channel)
             else:
                 later.append(due)
@@ -134,13 +135,20 @@ class Sender:
     def _leave_with_host(self, tx: Tx) -> None:
         assert self._carrier is not None
         for channel, (message, parcel) in self._under_way.items():
-            outbox.schedule(tx, channel, after_ms(tx.at, _AWAY_S), Progress(parcel.failures, away=True))
-            if outbox.has_messages(tx, channel, after=message.seq):
+            left_at = outbox.progress_of(tx, channel).left_at or tx.at
+            away_s = min(_AWAY_S + max(tx.at - left_at, 0) / 1000, _longest_wait_s(channel))
+            outbox.schedule(tx, channel, after_ms(tx.at, away_s), Progress(parcel.failures, left_at))
+            # The host keeps a receipt only for a while.
+            if away_s > 2 * _AWAY_S or outbox.has_messages(tx, channel, after=message.seq):
                 self._carrier.expedite(parcel)
+
+
+def _longest_wait_s(channel: str) -> float:
+    return MAX_WEBHOOK_RETRY_S if channel == WEBHOOKS else MAX_LETTER_RETRY_S
 
 
 def _delay_s(channel: str, failures: int, asked_s: float) -> float:
     """The first retry is always soon, whatever the receiver asks for. Jitter spreads the runs of one host."""
-    longest_s = MAX_WEBHOOK_RETRY_S if channel == WEBHOOKS else MAX_LETTER_RETRY_S
+    longest_s = _longest_wait_s(channel)
     doubled_s = min(_FIRST_RETRY_S * 2.0 ** min(failures, 32), longest_s) * random.uniform(0.8, 1)
     return max(doubled_s, min(asked_s, longest_s) if failures else 0)
