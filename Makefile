@@ -24,7 +24,7 @@ test-slow: .venv/.test ## The rest of the tests that need only Python. They star
 	$(BIN)/pytest -q -n $(WORKERS) -m 'slow and not (real or soak or proof)' $(ARGS)
 
 test-real: .venv/.real ## The tests of the extras, and those against real systemd, nginx, a browser, a model and Node.
-	$(BIN)/pytest -q -m real $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist worksteal -m real $(ARGS)
 
 soak: .venv/.test ## The tests that run for minutes.
 	$(BIN)/pytest -q -m soak $(ARGS)

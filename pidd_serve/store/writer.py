@@ -27,8 +27,9 @@ import aiosqlite
 from pidd_serve.errors import FencedError, PiddError, ReleasedError, UnavailableError
 from pidd_serve.limits import WRITE_LOCK_WAIT_S
 from pidd_serve.protocol.codec import describe
-from pidd_serve.store import migrations, outside, schema
+from pidd_serve.store import migrations, schema
 from pidd_serve.store.counters import Counters
+from pidd_serve.store.file_watch import FileWatch, Lost
 from pidd_serve.store.litestream import IS_REPLICATED, CheckpointGate
 from pidd_serve.store.locks import StoreLocks
 from pidd_serve.store.reads import Reads
@@ -65,9 +66,7 @@ class Store:
         self._context = contextvars.Context()  # The writer must not inherit that of whoever began its batch.
         self._loop = asyncio.get_running_loop()
         self._reads = Reads(db)
-        self._database, self._log, self._lock_file = map(_identify, (path, schema.log_of(path), lock_file))
-        found = path.stat()
-        self._path, self._last_stamp = path, (found.st_mtime_ns, found.st_size)
+        self._path, self._files = path, FileWatch(path, lock_file)
         self._jobs: list[_Job] = []
         self._deferred: list[_Job] = []
         self._chores: list[tuple[str, asyncio.Future[None]]] = []
@@ -161,7 +160,7 @@ class Store:
 
     def is_file(self, found: os.stat_result) -> bool:
         """Whether that is the database which this store opened."""
-        return (found.st_dev, found.st_ino) == self._database[1:]
+        return self._files.is_database(found)
 
     @property
     def between_syncs(self) -> bool:
@@ -190,8 +189,8 @@ class Store:
         if self._confirmed:
             return
         try:
-            self._check_store_files()
-        except _Lost as error:
+            self._files.check_store(after_our_write=self._syncing)
+        except Lost as error:
             self.raise_fence(str(error))
             raise self._refusal() from None
         # Requests that are ready to run already had come before this look, so it serves them too.
@@ -231,7 +230,7 @@ class Store:
         try:
             while self._jobs and not self.fence:
                 if self._may_write and not self._begin() and not await poll_until(self._begin, WRITE_LOCK_WAIT_S):
-                    raise _Lost(f"Another program held the store's write lock for {WRITE_LOCK_WAIT_S:g} s")
+                    raise Lost(f"Another program held the store's write lock for {WRITE_LOCK_WAIT_S:g} s")
                 if self._deferred and self._may_write:
                     self._jobs[:0], self._deferred = self._deferred, []
                 batch, self._jobs, self._may_write = self._jobs, [], False
@@ -244,10 +243,10 @@ class Store:
                     await self._do_chore()
                 if self._jobs:
                     await asyncio.sleep(0)  # The callers that were just resolved may have jobs for this batch.
-        except (sqlite3.Error, _Lost) as error:
+        except (sqlite3.Error, Lost) as error:
             with contextlib.suppress(sqlite3.Error):  # A failed transaction may stay open, and keep the write lock.
                 self._db.rollback()
-            self.raise_fence(str(error) if isinstance(error, _Lost) else f"A commit failed ({error})", batch)
+            self.raise_fence(str(error) if isinstance(error, Lost) else f"A commit failed ({error})", batch)
         except asyncio.CancelledError:
             self.raise_fence("The event loop is shutting down", batch)
         except Exception as error:
@@ -261,8 +260,8 @@ class Store:
     async def _do_chore(self) -> None:
         """One that fails, as on a full disk, has changed nothing. So it fences nothing."""
         if not await poll_until(self._gate.shut, WRITE_LOCK_WAIT_S):
-            raise _Lost(f"Another program held the store's checkpoint lock for {WRITE_LOCK_WAIT_S:g} s")
-        self._check_files()
+            raise Lost(f"Another program held the store's checkpoint lock for {WRITE_LOCK_WAIT_S:g} s")
+        self._files.check_all()
         script, future = self._chores[0]
         self._syncing, failure = True, None
         try:
@@ -277,7 +276,7 @@ class Store:
         self._gate.reopen()
         if not replicated:
             await self._checkpoint()
-        self._check_files()
+        self._files.check_all(after_our_write=True)
         self._syncing, self._chores = False, self._chores[1:]
         reject(future, failure) if failure else resolve(future, None)
         self._serve_views()
@@ -311,15 +310,15 @@ class Store:
     async def _land(self, tx: Tx, size: int) -> None:
         if not tx.writes:
             if self._db.in_transaction:  # Its callers may acknowledge what they found.
-                self._check_store_files()
+                self._files.check_store()
                 self._db.rollback()
                 self._gate.reopen()
             return
         started = time.monotonic()
-        self._check_files()
+        self._files.check_all()
         generation, replicated = self._db.execute(_STANDING).fetchone() or (None, False)
         if generation != self.generation:
-            raise _Lost("The store's generation is no longer this instance's")
+            raise Lost("The store's generation is no longer this instance's")
         tx.flush()
         self._syncing = True
         try:
@@ -334,10 +333,10 @@ class Store:
         if replicated:
             self._gate.note_replicated_commit()
         self._gate.reopen()
-        log_bytes = self._check_files()
+        log_bytes = self._files.check_all(after_our_write=True)
         if await self._gate.pause_if_due(log_bytes) if replicated else log_bytes > _LOG_BYTES:
             await self._checkpoint()
-            self._check_files()
+            self._files.check_all(after_our_write=True)
         self._syncing = False
         self._last_commit_s = time.monotonic() - started
         self.counters.commit_seconds.observe(self._last_commit_s)
@@ -354,27 +353,6 @@ class Store:
         finally:
             self._locks.no_commits.drop()
         return not busy and folded == frames
-
-    def _check_files(self) -> int:
-        """Returns the size of the log."""
-        log_bytes = self._check_store_files()
-        _stat_unless_replaced(*self._lock_file)
-        return log_bytes
-
-    def _check_store_files(self) -> int:
-        # SQLite goes on committing to files that have lost their names.
-        found = _stat_unless_replaced(*self._database)
-        log = _stat_unless_replaced(*self._log)
-        # We write to the database itself only while syncing. Another writer may be a tool that folded the log in,
-        # which is harmless, or `cp`, which our cache and our log would hide from us.
-        stamp = found.st_mtime_ns, found.st_size
-        if stamp != self._last_stamp and not self._syncing:
-            try:
-                outside.check(self._path)
-            except PiddError:
-                raise _Lost(f"{self._path} was overwritten") from None
-        self._last_stamp = stamp
-        return log.st_size
 
     def _publish(self, tx: Tx, batch: list[_Job], outcomes: list[tuple[Any, PiddError | None]]) -> None:
         self.last_id = tx.last_id
@@ -418,26 +396,3 @@ class Store:
         if self.fence:
             return FencedError(self.fence.message)
         return ReleasedError("The run has been released. Open it again, or send the request to its next instance.")
-
-
-class _Lost(Exception):
-    """The claim or the store is no longer ours."""
-
-
-def _identify(path: Path) -> tuple[str, int, int]:
-    """A file's name, and the two numbers that tell which file has that name now."""
-    try:
-        found = path.stat()
-    except OSError:
-        return str(path), -1, -1
-    return str(path), found.st_dev, found.st_ino
-
-
-def _stat_unless_replaced(path: str, device: int, inode: int) -> os.stat_result:
-    try:
-        found = os.stat(path)
-        if found.st_ino == inode and found.st_dev == device:
-            return found
-    except OSError:
-        pass
-    raise _Lost(f"{path} was deleted or replaced")
