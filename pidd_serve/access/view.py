@@ -133,10 +133,7 @@ _SNAPSHOT: Final = _fields(
     run=_fields("inputs"),
     generation=_fields(message=_partial_message),
 )
-# Of the harness it is told only whether the answers are a command's output, which must not be read as Markdown.
-_STATUS: Final = _fields(
-    "run", "generation", "queued", "later", busy=_fields("kind"), asks=_each(_ASK), turn=_TURN, harness=_one_of("exec")
-)
+_STATUS: Final = _fields("run", "generation", "queued", "later", busy=_fields("kind"), asks=_each(_ASK), turn=_TURN)
 
 _WITHHELD: Final = "The run could not do that. This token is not shown the cause."
 _RECORD: Final = _fields(

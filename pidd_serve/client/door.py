@@ -144,13 +144,20 @@ class DoorClient(FileMethods):
         return await self._transport.call("/request", query={"id": request_id})
 
     async def entries(
-        self, after: int | None = None, before: int | None = None, limit: int | None = None, *, q: str | None = None
+        self,
+        after: int | None = None,
+        before: int | None = None,
+        limit: int | None = None,
+        *,
+        q: str | None = None,
+        input: str | None = None,
     ) -> list[Json]:
         """`GET /entries`, as a list.
 
         A page of the journal, oldest first. With no cursor, the newest page. With `q`, the messages that hold it.
+        With `input`, the `door.input` of that request id.
         """
-        query = {"after": after, "before": before, "limit": limit, "q": q}
+        query = {"after": after, "before": before, "limit": limit, "q": q, "input": input}
         page = await self._transport.call("/entries", query=query)
         entries: list[Json] = page["entries"]
         return entries

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import time
-from urllib.parse import unquote
 
 from pidd_serve.access.grants import EVERY_RUN, Grant
 from pidd_serve.access.view import view_of
 from pidd_serve.door.instance import Instance
-from pidd_serve.errors import ConflictError, FencedError, PiddError, ReleasedError
+from pidd_serve.errors import FencedError, PiddError, ReleasedError
+from pidd_serve.http.aim import check_aim
 from pidd_serve.http.call import HungUp, Message, Receive, Send
 from pidd_serve.http.capacity import Capacity
 from pidd_serve.http.cors import check_origin
@@ -77,6 +77,5 @@ class DoorApp:
             await instance.ready()
         grant.require_unexpired()
         grant.require_run(instance.context.run.id)
-        if (meant := call.headers.get(b"pidd-run")) is not None and unquote(meant) != instance.context.run.id:
-            raise ConflictError("The header Pidd-Run names another run than the one that now has this address.")
         call.view = view_of(grant)
+        await check_aim(call)

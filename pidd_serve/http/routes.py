@@ -10,6 +10,7 @@ from typing import Final, NamedTuple, TypeAlias, TypeVar, cast
 
 from pidd_serve.access.grants import Grant, Scope, expired_error
 from pidd_serve.errors import BadRequestError, MethodNotAllowedError, NotFoundError
+from pidd_serve.http.aim import store_tag
 from pidd_serve.http.call import Call
 from pidd_serve.http.door_call import DoorCall
 from pidd_serve.protocol import wire
@@ -119,6 +120,7 @@ async def prune(call: DoorCall) -> None:
 
 
 async def status(call: DoorCall) -> None:
+    call.reply_headers.append((b"pidd-store", await store_tag(call)))
     await call.reply(call.view.status(await call.instance.status()))
 
 

@@ -40,6 +40,9 @@ async def entries(call: DoorCall) -> None:
     upto = call.instance.context.store.last_id
     if before is not None:
         upto = min(upto, before - 1)
+    if (request_id := call.query("input")) is not None:
+        request = await call.instance.view(lambda reads: reads.request(request_id)) if request_id.isascii() else None
+        after, upto = (max(request.input - 1, after or 0), min(request.input, upto)) if request else (upto, upto)
     if (text := call.query("q")) is not None:
         from pidd_serve.http import search
 

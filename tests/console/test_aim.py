@@ -146,3 +146,29 @@ def test_an_empty_answer_is_not_sent(runs, open_tab):
     field.press("Enter")
     tab.shows(".assistant", "Got Ada")
     assert len(tab.sent_to("/answer")) == 1
+
+
+def test_withdrawing_one_message_does_not_take_back_a_pending_stop_all(runs, open_tab, proxy_to):
+    door = runs.app(AGENT).start()
+    for name in "abc":
+        door.submit(name, f"slow {name}")
+    proxy = proxy_to(door)
+    tab = open_tab(proxy.address).in_state("Working")
+    proxy.cut()
+    tab.in_state("Reconnecting").button("Stop all").click()
+    tab.button("Withdraw slow b").click()
+    proxy.mend()
+    tab.in_state("Ready").shows(".banner")
+    assert sorted(aborted(runs)) == ["a", "b", "c"]
+
+
+def test_a_key_that_is_held_on_approve_does_not_send_the_draft(runs, open_tab):
+    door = runs.app(AGENT).start()
+    door.submit("r", "pay")
+    tab = open_tab(door.address).in_state("Waiting for you")
+    tab.box.fill("half a thought")
+    tab.button("Approve").focus()
+    tab.page.keyboard.down("Enter")
+    tab.until(lambda: tab.focused() == "message")
+    tab.page.keyboard.down("Enter")
+    assert tab.box.input_value() == "half a thought"

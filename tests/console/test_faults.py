@@ -44,6 +44,24 @@ def test_a_swallowed_status_freezes_nothing(runs, open_tab, proxy_to):
     tab.wind_on_until(lambda: tab.texts("#state") == ["Ready"])
 
 
+def test_a_message_that_was_taken_is_not_called_unsent_when_its_stream_is_dead(runs, open_tab, proxy_to):
+    door = runs.start()
+    proxy = proxy_to(door)
+    tab = open_tab(proxy.address, clock=True).in_state("Ready")
+    proxy.silence()
+    tab.page.route(
+        "**/submit", lambda route: route.fulfill(json=door.submit(route.request.post_data_json["requestId"]).json())
+    )
+    tab.page.route("**/events*", lambda route: route.abort())
+    with tab.page.expect_response("**/submit"):
+        tab.send("hello")
+    tab.until(lambda: not tab.page.evaluate("localStorage.length"))
+    tab.page.clock.run_for(1500)
+    assert tab.texts(".unsent button") == []
+    tab.page.clock.run_for(2000)
+    tab.in_state("Reconnecting")
+
+
 def test_a_stream_that_has_gone_silent_is_replaced(runs, open_tab, proxy_to):
     door = runs.start()
     proxy = proxy_to(door)
@@ -53,7 +71,7 @@ def test_a_stream_that_has_gone_silent_is_replaced(runs, open_tab, proxy_to):
     tab.wind_on_until(lambda: tab.texts(".assistant") == ["echo: unseen"])
 
 
-@pytest.mark.parametrize("name, said", [("other", []), ("elsewhere/run", ["before"])])
+@pytest.mark.parametrize("name, said", [("other", []), ("elsewhere/run", []), ("elsewhere/run", ["before"])])
 def test_a_message_is_held_back_from_another_run_at_its_address(runs, open_tab, name, said):
     door = runs.start()
     for text in said:
@@ -73,16 +91,20 @@ def test_a_message_is_held_back_from_another_run_at_its_address(runs, open_tab, 
     tab.shows(".assistant", "echo: for this one", "echo: my secret")
 
 
-def test_nor_does_it_go_there_when_the_page_has_not_noticed_the_change(runs, open_tab, proxy_to):
+@pytest.mark.parametrize("name", ["other", "elsewhere/run"])
+def test_nor_does_it_go_there_when_the_page_has_not_noticed_the_change(runs, open_tab, proxy_to, name):
     door = runs.start()
+    door.turn("r", "before")
     proxy = proxy_to(door)
     tab = open_tab(proxy.address, clock=True).in_state("Ready")
     proxy.silence()
     door.kill()
-    runs.dir = runs.root / "other"
+    runs.dir = runs.root / name
+    runs.dir.parent.mkdir(exist_ok=True)
     start_again(runs, door)
     tab.send("my secret")
     tab.wind_on_until(lambda: tab.texts(".refused"))
+    tab.shows(".assistant")
     assert inputs(runs) == []
 
 
@@ -144,3 +166,14 @@ def test_an_error_goes_when_the_page_has_reconnected(runs, open_tab, proxy_to):
     tab.in_state("Reconnecting")
     proxy.mend()
     tab.in_state("Waiting for you").shows(".banner")
+
+
+def test_json_that_was_typed_outlasts_an_answer_by_somebody_else(runs, open_tab):
+    door = runs.app(AGENT).start()
+    door.submit("r", ask("How many?"))
+    tab = open_tab(door.address).in_state("Waiting for you")
+    tab.page.get_by_label("JSON").check()
+    tab.page.get_by_role("textbox", name="Answer").fill("[1, 2]")
+    door.post("/answer", id=door.until_ask()["id"], answer=3)
+    tab.shows(".assistant", "Got 3")
+    assert tab.box.input_value() == "[1, 2]"

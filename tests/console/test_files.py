@@ -76,6 +76,18 @@ def test_an_upload_shows_its_progress_and_the_message_waits_for_it(runs, open_ta
     assert [len(data) for data in uploads(runs).values()] == [40 << 20]
 
 
+def test_removing_the_file_that_a_message_waits_for_does_not_send_it(runs, open_tab, proxy_to):
+    proxy = proxy_to(runs.start())
+    tab = open_tab(proxy.address).in_state("Ready")
+    proxy.stall("PUT /files")
+    tab.box.evaluate(_HAND_OVER, ["drop", "wrong.txt", "text"])
+    tab.send("here it comes")
+    tab.button("Uploading…").wait_for()
+    tab.button("Remove wrong.txt").click()
+    tab.shows("#send-label", "Send")
+    assert tab.box.input_value() == "here it comes"
+
+
 def test_a_refused_upload_says_why_and_holds_the_message(runs, open_tab):
     tab = open_tab(runs.start("--max-upload", "10").address).in_state("Ready")
     hand_over(tab, "drop", "big.txt", "x" * 100)

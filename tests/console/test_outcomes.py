@@ -26,13 +26,22 @@ def test_a_question_and_a_commands_output_are_shown_as_written(runs, open_tab):
     tab.shows(".assistant", "**bold** and\n- a\n+ b")
 
 
-def test_what_a_command_prints_is_no_markdown(runs, open_tab):
-    diff = "--- a\n+++ b\n- x = a*b*c\n+ x = __c__\n"
+def test_what_cannot_be_seen_in_an_approval_is_spelled_out(runs, open_tab):
+    door = runs.app(AGENT).start()
+    whole = "👩\u200d🔬 ❤\ufe0f می\u200cروم"
+    door.submit("r", ask({"run": f"rm a\u200db\U000e0041\u3164\u202e {whole}"}, choices=[True, False]))
+    open_tab(door.address).shows(".ask pre", f"rm a\\u200db\\u{{e0041}}\\u3164\\u202e {whole}")
+
+
+@pytest.mark.parametrize("scope, printed", [("chat", "- x = a*b*c\n+ x = __c__\n"), ("chat read", "__init__.py")])
+def test_what_a_command_prints_is_no_markdown(runs, open_tab, scope, printed):
     door = runs.start("--exec", "cat")
     token = (runs.dir / "token").read_text().strip()
-    tab = open_tab(door.address, token=make_token(token, run="run", scope="chat")).in_state("Ready")
-    tab.send(diff)
-    tab.shows(".assistant pre", diff)
+    tab = open_tab(door.address, token=make_token(token, run="run", scope=scope)).in_state("Ready")
+    with tab.page.expect_response("**/status") as status:
+        tab.send(printed)
+    assert ("harness" in status.value.json()) == ("read" in scope)
+    tab.shows(".assistant pre", printed)
 
 
 def test_colours_and_progress_bars_are_drawn_as_a_terminal_would(runs, open_tab):
@@ -92,9 +101,11 @@ def test_a_difference_is_accepted_even_from_far_back(runs, open_tab):
     tab = open_tab(door.address)
     tab.page.get_by_text("1 earlier turn on hold").click()
     tab.shows(".boxed b", "Held: the code no longer does what is stored")
+    tab.shows(".halts .hint", "drift")
     tab.button("Accept").click()
     tab.conversation.get_by_text("Did drift").wait_for()
-    assert runs.notes("charged") == ["42"] and "Resumed" in tab.texts(".echo")[0]
+    tab.shows(".echo", "driftResumed")
+    assert runs.notes("charged") == ["42"]
 
 
 def test_a_call_says_whether_it_was_denied_stopped_or_cut(runs, open_tab):
@@ -122,3 +133,29 @@ def test_a_call_says_whether_it_was_denied_stopped_or_cut(runs, open_tab):
         tab.page.reload()
         tab.shows(".tool .state", "denied", "stopped", "cut, outcome unknown")
         tab.in_state("Ready")
+
+
+def test_a_wrapped_line_and_like_choices_can_be_told_apart(runs, open_tab):
+    door = runs.app(AGENT).start()
+    door.submit("r", ask({"command": f"echo {'word ' * 40}end\nrm", "dry": "false"}, choices=["1", 1, " "]))
+    tab = open_tab(door.address)
+    tab.shows(".ask dd:last-child, .ask button", '"false"', '"1"', "1", '" "')
+    starts = """(pre) => {
+        const range = new Range();
+        range.selectNodeContents(pre);
+        return [...range.getClientRects()].map(({left}) => left);
+    }"""
+    first, *wrapped, last = tab.page.locator(".ask pre").first.evaluate(starts)
+    assert first == last < min(wrapped)
+
+
+def test_messages_from_before_the_loaded_history_are_shown_by_their_text(runs, open_tab):
+    door = runs.app(AGENT).start()
+    for name in ("first", "second"):
+        door.submit(name, f"say {name}", at=2**42)
+    door.turn("more", "fill 150")
+    tab = open_tab(door.address)
+    tab.button("Withdraw say first").click()
+    tab.shows(".withdrawn, #queue .hint", "say firstWithdrawn", "say second")
+    tab.page.reload()
+    tab.shows(".notice", "Called offsay first")

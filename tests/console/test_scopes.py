@@ -81,6 +81,14 @@ def test_a_message_waits_for_its_own_sender_when_the_token_runs_out(runs, open_t
     assert [each["by"] for each in runs.data("door.input")] == ["bob", "ada"]
 
 
+def test_a_draft_is_shown_only_to_who_wrote_it(runs, open_tab):
+    tab = open_tab(guarded(runs).address, token=token_for("chat", subject="ada")).in_state("Ready")
+    tab.box.fill("Ada's secret")
+    for subject, draft in (("bob", ""), ("ada", "Ada's secret")):
+        tab.page.evaluate(f"location.hash = 'token={token_for('chat', subject=subject)}'")
+        tab.until(lambda draft=draft: tab.box.input_value() == draft)
+
+
 def test_a_chat_token_gets_a_plain_chat_page(runs, open_tab):
     door = guarded(runs.app(AGENT))
     door.turn("old", "fail")
@@ -115,6 +123,32 @@ def test_staff_tokens_get_the_controls_that_they_may_use(runs, open_tab, scope, 
     tab = open_tab(door.address, token=token_for(scope, subject="sam")).in_state("Waiting for you")
     assert tab.controls() == ["Search", "Files", "Timeline", *EVERYWHERE, *controls]
     assert tab.texts(".user .aside") == ["ada", "ada"]
+    tab.until(lambda: tab.focused() == "scroller")
+    assert tab.texts("#scroller:focus-visible") == []
     if controls:
         tab.button("Approve").click()
         tab.shows(".settled summary", "Approvedby samPay 90?")
+
+
+def test_a_link_may_hold_a_token_in_base64(runs, open_tab):
+    token = "kP+3/x9+Qm7Zr2Lw8sVb4nYc6tHd1fGj5aEu0oIi+A8="
+    (file := runs.root / "token").touch(0o600)
+    file.write_text(token)
+    open_tab(runs.start("--token-file", file, token=token).address, token=token).in_state("Ready")
+
+
+def test_a_page_that_asks_for_a_token_has_kept_none(runs, open_tab):
+    tab = open_tab(guarded(runs).address, token=ROOT_TOKEN).in_state("Ready")
+    tab.page.evaluate("location.hash = 'token=revoked'")
+    tab.in_state("Needs a token").page.reload()
+    tab.in_state("Needs a token")
+    tab.page.clock.set_fixed_time(2**33)
+    give(tab, make_token("another-root-token-that-is-long-enough", run="run", scope="chat"))
+    tab.shows("#gate-problem", "Your access has expired. Ask for a new link or token.")
+
+
+def test_going_back_after_signing_out_does_not_bring_the_token_back(runs, open_tab):
+    tab = open_tab(guarded(runs).address, token=ROOT_TOKEN).in_state("Ready")
+    # Playwright turns off the cache that keeps a page alive for Back, so this is what such a page would meet.
+    tab.page.evaluate("sessionStorage.clear(); dispatchEvent(new PageTransitionEvent('pageshow', {persisted: true}))")
+    tab.in_state("Needs a token")

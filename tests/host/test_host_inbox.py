@@ -63,3 +63,23 @@ def test_a_request_that_names_another_run_is_refused(runs):
     assert refusal(door.http.post("/submit", json=body, headers={"Pidd-Run": "other"})) == (409, "CONFLICT")
     assert door.http.get("/request?id=r").status_code == 404
     assert door.http.post("/submit", json=body, headers={"Pidd-Run": "caf%C3%A9"}).status_code == 200
+
+
+def test_a_store_keeps_its_tag_and_another_of_the_same_id_refuses_it(runs):
+    first = runs.start()
+    aimed = {"Pidd-Store": first.http.get("/status").headers["Pidd-Store"]}
+    first.stop()
+    (runs.root / "elsewhere").mkdir()
+    same, other = runs.start(), runs.start(dir=runs.root / "elsewhere" / runs.dir.name)
+    body = {"requestId": "r", "content": "hello"}
+    assert refusal(other.http.post("/submit", json=body, headers=aimed)) == (409, "CONFLICT")
+    assert same.http.post("/submit", json=body, headers=aimed).status_code == 200
+
+
+def test_a_requests_input_is_found_by_its_id(runs):
+    door = runs.start()
+    for name in "abc":
+        door.turn(name, f"from {name}")
+    for name, found in (("b", ["from b"]), ("unknown", []), ("é", []), ("", [])):
+        page = door.http.get("/entries", params={"input": name}).json()
+        assert [entry["data"]["content"] for entry in page.pop("entries")] == found and page == {}

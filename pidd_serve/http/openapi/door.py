@@ -107,6 +107,7 @@ OPERATIONS: Final = {
         parameters=[
             number("after", "Only entries with a greater id."),
             {"name": "q", "in": "query", "description": "Only the messages that hold this text.", "schema": STRING},
+            {"name": "input", "in": "query", "description": "Only this requestId's `door.input`.", "schema": STRING},
             number("before", "Only entries with a smaller id."),
             number("limit", f"At most this many ({DEFAULT_PAGE_ENTRIES}).", least=1),
         ],

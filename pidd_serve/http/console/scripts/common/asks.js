@@ -37,9 +37,12 @@ export function openAsk(ask, aim) {
 function answerControls(ask, give) {
   if (!ask.choices) return answerForm(ask, give);
   const choice = (selector, value, ...label) => h(selector, { onclick: () => give(value) }, label);
+  // Strings go without quotes, unless that would leave a button blank or like another, as with "1" and 1.
+  const bare = ask.choices.map((value) => pretty(value).trim().replace(/\s+/g, " "));
+  const labelOf = new Set(["", ...bare]).size > bare.length ? pretty : JSON.stringify;
   const buttons = isApproval(ask)
     ? [choice("button.acts.primary", true, icon("check"), "Approve"), choice("button.acts", false, "Deny")]
-    : ask.choices.map((value) => choice("button.acts", value, unmasked(pretty(value)) || '""'));
+    : ask.choices.map((value) => choice("button.acts", value, unmasked(labelOf(value))));
   return h("div.choices", buttons);
 }
 

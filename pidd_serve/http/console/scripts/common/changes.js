@@ -26,11 +26,11 @@ export function changed({ deltasOnly = false } = {}) {
 }
 
 /** Put the keyboard's focus in the page's resting place. */
-export function focusHome() {
+export function focusHome(options) {
   // On a phone the message box would cover half of the conversation with a keyboard.
   const places = matchMedia("(pointer: fine)").matches ? ["message", "scroller", "inbox"] : ["scroller", "inbox"];
   const home = places.map((id) => document.getElementById(id)).find((node) => node?.checkVisibility());
-  home?.focus({ preventScroll: true });
+  home?.focus({ preventScroll: true, ...options });
 }
 
 /** Wait for a condition. It works in a hidden tab too, which draws no frames. */

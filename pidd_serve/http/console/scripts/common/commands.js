@@ -19,13 +19,17 @@ export function report(error) {
   changed();
 }
 
-/** Returns whether it was carried out. The last word about a turn takes the place of those that are still pending. */
-export async function issue({ door, label, turns, ask }, attempt) {
-  for (const other of pending) {
-    const sameTurn = other.run === door.name && other.turns.some((turn) => turns.includes(turn));
-    if (sameTurn && (!ask || !other.ask || ask === other.ask)) other.control.abort();
-  }
-  const command = { run: door.name, label, turns, ask, slow: false, control: new AbortController() };
+/** The last word about a turn counts. But to stop one turn is not to take back the stopping of others. */
+function replaces({ run, turns, ask, stops }, other) {
+  const isNamed = (turn) => turns.includes(turn);
+  if (other.run !== run || !other.turns.some(isNamed)) return false;
+  return stops && other.stops ? other.turns.every(isNamed) : !ask || !other.ask || ask === other.ask;
+}
+
+/** Returns whether it was carried out. */
+export async function issue({ door, ...what }, attempt) {
+  const command = { ...what, run: door.name, slow: false, control: new AbortController() };
+  for (const other of pending) if (replaces(command, other)) other.control.abort();
   const onRetry = () => {
     command.slow = true;
     changed();

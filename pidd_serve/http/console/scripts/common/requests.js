@@ -32,7 +32,7 @@ export function parseJson(text) {
   );
 }
 
-function jsonOrNull(text) {
+export function jsonOrNull(text) {
   try {
     return parseJson(text);
   } catch {
@@ -66,8 +66,8 @@ class Exchange {
     if (this.calledOff.aborted) return this.calledOff.reason;
     const body = jsonOrNull(text);
     if (status !== 401 && status !== 431) return new RequestError(status, body);
-    const expired = session.claims?.exp * 1000 <= Date.now();
-    lock(expired ? "The token has expired." : session.token ? "That token was refused." : "");
+    if (session.claims?.exp * 1000 <= Date.now()) lock("Your access has expired. Ask for a new link or token.");
+    else lock(session.token ? "That token was refused." : "");
     return this.calledOff.reason;
   }
 }
@@ -75,7 +75,7 @@ class Exchange {
 export const isCalledOff = (error) => error?.name === "AbortError";
 
 /** The bytes of a reply, as they come. With a `body` it is a POST, unless `method` says otherwise. */
-export async function* chunksOf(route, { body, method, silenceMs = REPLY_MS, ...options } = {}) {
+export async function* chunksOf(route, { body, method, onHeaders, silenceMs = REPLY_MS, ...options } = {}) {
   const exchange = new Exchange(route, options);
   const { url, headers, signal } = exchange;
   const fail = () => Promise.reject(exchange.failure());
@@ -84,6 +84,7 @@ export async function* chunksOf(route, { body, method, silenceMs = REPLY_MS, ...
   try {
     const response = await fetch(url, { cache: "no-store", method, headers, body, signal }).catch(fail);
     if (!response.ok) throw exchange.failure(response.status, await response.text().catch(() => ""));
+    onHeaders?.(response.headers);
     const reader = response.body.getReader();
     for (let chunk; !(chunk = await reader.read().catch(fail)).done;) {
       exchange.allow(silenceMs);

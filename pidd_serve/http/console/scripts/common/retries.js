@@ -45,7 +45,7 @@ export async function insist(attempt, { signal, onRetry } = {}) {
 export function read(route, options) {
   return insist(async (signal) => {
     await until(() => !document.hidden, signal);
-    return request(route, { signal });
+    return request(route, { ...options, signal });
   }, options);
 }
 

@@ -58,8 +58,9 @@ export function admit() {
   changed();
 }
 
+/** An earlier token goes too, or a reload would open a page that looked signed out. */
 export function lock(refusal) {
-  for (const kept of [tabStorage, hostStorage]) if (kept.get("token") === session.token) kept.set("token", null);
+  for (const kept of [tabStorage, hostStorage]) kept.set("token", null);
   begin("locked", null, refusal);
 }
 
@@ -72,12 +73,23 @@ export function signOut() {
 
 /** A link may bring a token after its `#`, which no server or proxy is sent. */
 function takeTokenFromLink() {
-  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  // A "+" is part of many a token in base64, and no token has a space.
+  const token = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token");
   if (!token) return;
   history.replaceState(null, "", location.pathname + location.search);
   signIn(token);
 }
 
-begin("trying", tabStorage.get("token") ?? hostStorage.get("token"));
+const storedToken = () => tabStorage.get("token") ?? hostStorage.get("token");
+
+/** Back may bring a page out of the browser's cache, with a token in its memory that was signed out on another. */
+function dropStaleToken({ persisted }) {
+  if (!persisted || storedToken() === session.token) return;
+  begin("locked", null);
+  location.reload();
+}
+
+begin("trying", storedToken());
 takeTokenFromLink();
 addEventListener("hashchange", takeTokenFromLink);
+addEventListener("pageshow", dropStaleToken);

@@ -21,7 +21,7 @@ async function stop(label, turns) {
   const abort = async (requestId, signal) => {
     if (!(await door.check(signal, () => hasEnded(requestId)))) await door.post("abort", { requestId }, signal);
   };
-  await issue({ door, label, turns }, async (signal) => {
+  await issue({ door, label, turns, stops: true }, async (signal) => {
     try {
       while (left.length) {
         // The last goes alone: if it is the running turn, its end would start one of the others.

@@ -16,8 +16,13 @@ const ENDINGS = new Map([
   ["length", "Cut short at the model's length limit"],
 ]);
 
+const DIFF_OR_COLOUR = /^(diff --git |@@ -\d|-.*\n\+|\+.*\n-(?!-))|\x1b\[/m;
+
 /** A command's output is no Markdown: the lines of a diff would become two equal bullets. */
 export const isVerbatim = () => run.status?.harness === "exec";
+
+/** A `chat` token is not told the harness, and any agent may pass output on without a code fence. */
+const isOutput = (text) => isVerbatim() || (DIFF_OR_COLOUR.test(text) && !/^(```|~~~)/m.test(text));
 
 const isProse = (block) => ["image", "file"].includes(block.type) || (block.text ?? block.thinking)?.trim();
 
@@ -40,7 +45,7 @@ function blockItem(block, raw, isNewest) {
   if (type === "image") return { build: () => picture(block) };
   if (type === "file") return { build: () => attachment(block.path) };
   if (type === "text" && raw) return { stamp: "raw", build: () => clipped("pre.written", text) };
-  if (type === "text" && isVerbatim()) {
+  if (type === "text" && isOutput(text)) {
     return { stamp: text.length, build: () => clipped("pre.written", text, terminalText) };
   }
   if (type === "text") return { build: () => h("div.prose"), update: (prose) => drawMarkdown(prose, text) };
@@ -74,6 +79,6 @@ export function assistantMessage(message) {
 /** An answer that was cut and then given again. Shown in full, it would read as the same thing said twice. */
 export function abandonedAnswer(message) {
   const text = textOf(message.content);
-  const body = () => (isVerbatim() ? clipped("pre", text, terminalText) : markdown(text));
+  const body = () => (isOutput(text) ? clipped("pre", text, terminalText) : markdown(text));
   return fold("details.thinking", [h("span", "Unfinished attempt")], body);
 }

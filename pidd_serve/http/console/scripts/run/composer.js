@@ -36,10 +36,14 @@ async function submitDraft(whenBusy) {
   messageBox.focus();
   if (awaitsUploads) return;
   if (isUploading()) {
+    // What is sent must be what the person meant to send, so an edit meanwhile calls it off.
+    const written = () => JSON.stringify([messageBox.value, draftFiles.map(({ path }) => path)]);
+    const meant = written();
     awaitsUploads = true;
     drawComposer();
-    await until(() => !isUploading());
+    await until(() => !isUploading() || written() !== meant);
     awaitsUploads = false;
+    if (written() !== meant) return;
   }
   if (!hasDraft() || draftFiles.some(({ state }) => state === "failed")) return;
   send(takeDraft(), whenBusy);
@@ -58,7 +62,8 @@ composer.onsubmit = (event) => {
 messageBox.onkeydown = (event) => {
   if (isSendKey(event)) {
     event.preventDefault();
-    submitDraft((event.ctrlKey || event.metaKey) && may("read") ? "steer" : "followUp");
+    // A key that is still down from Approve or Answer has followed the focus here.
+    if (!event.repeat) submitDraft((event.ctrlKey || event.metaKey) && may("read") ? "steer" : "followUp");
   } else if (event.key === "Escape" && !event.isComposing && !event.repeat) {
     stopByKey(event);
   }
@@ -71,4 +76,7 @@ document.addEventListener("keydown", (event) => {
 byId("steer").onclick = () => submitDraft("steer");
 byId("stop").onclick = (event) => (event.detail ? stopTurn() : stopByKey(event));
 if (/Mac|iPhone|iPad/.test(navigator.userAgent)) byId("steer-key").textContent = "⌘ Enter";
-requestAnimationFrame(() => setTimeout(() => document.activeElement === document.body && focusHome()));
+// With no message box, the page would open with a ring round the whole conversation.
+requestAnimationFrame(() =>
+  setTimeout(() => document.activeElement === document.body && focusHome({ focusVisible: false })),
+);

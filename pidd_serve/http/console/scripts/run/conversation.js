@@ -3,13 +3,14 @@
 import { openAsk } from "../common/asks.js";
 import { changed, changes } from "../common/changes.js";
 import { report } from "../common/commands.js";
-import { byId, fold, h, reconcile } from "../common/dom.js";
+import { byId, fold, h, reconcile, setText } from "../common/dom.js";
 import { haltCard } from "../common/halts.js";
-import { counted } from "../common/wording.js";
+import { counted, excerpt, textOf } from "../common/wording.js";
 import { answerShell, drawAnswer, isVerbatim } from "./answers.js";
 import { PAGE_ENTRIES } from "./connection.js";
 import { aim } from "./door.js";
 import { loadAround, loadEarlier, loadLater } from "./history.js";
+import { inputOf } from "./inputs.js";
 import { outbox } from "./outbox.js";
 import { isFollowing, keepingPlace, showNode } from "./place.js";
 import { forgetOldEntries, hasEarlier, isBusy, newestAbout, run, shownEntries } from "./state.js";
@@ -54,7 +55,7 @@ function presentItems() {
   const held = run.status?.held?.filter(({ requestId }) => !newestAbout("door.turn", requestId)) ?? [];
   return [
     run.partial && { key: "partial", stamp: isVerbatim(), build: answerShell, update: drawPartial },
-    held.length && { key: "held", stamp: JSON.stringify(held), build: () => earlierHalts(held) },
+    held.length && { key: "held", stamp: JSON.stringify(held), ...earlierHalts(held) },
     ...Array.from(run.asks.values(), (ask) => ({ key: `${ask.id} ${ask.requestId}`, build: () => openAsk(ask, aim) })),
     working && !run.asks.size && { key: "pulse", build: () => h("div.pulse", h("i"), h("i"), h("i")) },
     ...outbox.map((sent) => ({ key: sent, stamp: sent.refusal ?? sent.slow, build: () => unsentMessage(sent) })),
@@ -62,8 +63,18 @@ function presentItems() {
 }
 
 function earlierHalts(held) {
-  const cards = () => held.map((turn) => [h("code", turn.requestId), haltCard(turn, aim)]);
-  return fold("details.halts", [h("b", `${counted(held.length, "earlier turn")} on hold`)], cards);
+  const cards = () => held.map((turn) => [h("p.hint"), haltCard(turn, aim)]);
+  const build = () => {
+    const node = fold("details.halts", [h("b", `${counted(held.length, "earlier turn")} on hold`)], cards);
+    node.ontoggle = () => changed();
+    return node;
+  };
+  const update = (node) =>
+    node.querySelectorAll(".body > .hint").forEach((line, index) => {
+      const input = inputOf(held[index].requestId);
+      setText(line, input ? excerpt(textOf(input.content)) : held[index].requestId);
+    });
+  return { build, update };
 }
 
 export async function jumpTo(id, signal) {

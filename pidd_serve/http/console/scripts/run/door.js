@@ -6,10 +6,10 @@ import { hurry } from "../common/retries.js";
 import { doubtLink } from "./connection.js";
 import { keyOf, newestAbout, run } from "./state.js";
 
-/** The run's id and its newest entry, as far as they are known. It is plain data, which can be kept. */
+/** The run's id, its store and its newest entry, as far as they are known. It is plain data, which can be kept. */
 export function currentTarget() {
   const newest = run.entries.at(-1);
-  return { run: run.status?.run, entry: newest && keyOf(newest) };
+  return { run: run.status?.run, store: run.status?.store, entry: newest && keyOf(newest) };
 }
 
 /** Make one attempt, once the stream has shown that the target is still there. `send` gets the headers to add. */
@@ -21,11 +21,14 @@ export async function toTarget(target, signal, send) {
     throw new Error("It was held back, since this may no longer be the run that it was meant for.");
   }
   try {
-    const reply = await send(target.run && { "Pidd-Run": encodeURIComponent(target.run.toWellFormed()) });
+    const reply = await send({
+      ...(target.run && { "Pidd-Run": encodeURIComponent(target.run.toWellFormed()) }),
+      ...(target.store && { "Pidd-Store": target.store }),
+    });
     if (run.link.state === "absent") hurry();
     return reply;
   } catch (error) {
-    if (error.passing) doubtLink();
+    if (error.passing || error.code === "CONFLICT") doubtLink();
     throw error;
   }
 }

@@ -3,8 +3,9 @@
 import { takeAnswerDraft } from "../common/asks.js";
 import { changed, until } from "../common/changes.js";
 import { byId } from "../common/dom.js";
-import { isCalledOff, upload } from "../common/requests.js";
+import { isCalledOff, jsonOrNull, upload } from "../common/requests.js";
 import { insist } from "../common/retries.js";
+import { session, subject } from "../common/session.js";
 import { randomId, tabStorage } from "../common/storage.js";
 import { blocksOf, textOf } from "../common/wording.js";
 import { fileRoute } from "./attachments.js";
@@ -19,7 +20,18 @@ export const messageBox = byId("message");
 const storedFile = (path) => ({ path, state: "stored" });
 
 /** Each is `{path, state}`, where the state is "sending", "retrying", "stored" or "failed". */
-export const draftFiles = (tabStorage.get("files") ?? []).map(storedFile);
+export const draftFiles = [];
+
+let writer; // The subject whose draft is shown.
+
+/** Each subject has a draft of its own, so that a change of token neither shows nor loses another's. */
+export function drawDraft() {
+  if (session.state === "locked" || writer === subject()) return;
+  writer = subject();
+  const kept = tabStorage.get(`draft ${writer}`);
+  messageBox.value = kept?.text ?? "";
+  draftFiles.splice(0, Infinity, ...(kept?.paths ?? []).map(storedFile));
+}
 
 const uploading = () => draftFiles.filter(({ state }) => state === "sending" || state === "retrying");
 
@@ -27,9 +39,8 @@ export const isUploading = () => uploading().length > 0;
 export const hasDraft = () => Boolean(messageBox.value.trim() || draftFiles.length);
 
 function draftChanged() {
-  const stored = draftFiles.filter(({ state }) => state === "stored");
-  tabStorage.set("draft", messageBox.value);
-  tabStorage.set("files", stored.length && stored.map(({ path }) => path));
+  const paths = draftFiles.filter(({ state }) => state === "stored").map(({ path }) => path);
+  tabStorage.set(`draft ${writer}`, (messageBox.value || paths.length) && { text: messageBox.value, paths });
   changed({ deltasOnly: true });
 }
 
@@ -91,10 +102,12 @@ export function removeFile(item) {
   draftChanged();
 }
 
-messageBox.value = tabStorage.get("draft") ?? "";
+drawDraft();
 messageBox.oninput = draftChanged;
 // What was typed for an ask that has closed without it moves to the message box.
 watchEntries(({ kind, data }) => {
   const typed = kind === "door.ask" && data.phase === "resolved" && takeAnswerDraft(data);
-  if (typed && (typed.json ? !("answer" in data) : typed.text !== data.answer)) addToDraft(typed.text);
+  if (!typed) return;
+  const meant = typed.json ? jsonOrNull(typed.text) : typed.text;
+  if (JSON.stringify(meant) !== JSON.stringify(data.answer)) addToDraft(typed.text);
 });

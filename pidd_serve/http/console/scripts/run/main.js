@@ -5,7 +5,7 @@ import { setUpFrame } from "../common/frame.js";
 import { drawComposer } from "./composer.js";
 import { needs, stayLinked } from "./connection.js";
 import { drawConversation } from "./conversation.js";
-import { isUploading } from "./draft.js";
+import { drawDraft, isUploading } from "./draft.js";
 import { drawFiles } from "./files.js";
 import { drawHeader } from "./header.js";
 import { isSending, keepSending } from "./outbox.js";
@@ -35,7 +35,7 @@ function afterFirstPaint() {
 needs.sending = () => isSending() || isUploading();
 needs.isReading = () => !isFollowing();
 setUpFrame(needs.sending);
-[drawHeader, drawPanels, drawQueue, drawUploads, drawComposer, drawConversation].forEach(watch);
+[drawHeader, drawPanels, drawQueue, drawDraft, drawUploads, drawComposer, drawConversation].forEach(watch);
 [drawSearch, drawFiles, afterFirstPaint].forEach(watch);
 keepSending();
 stayLinked();

@@ -6,10 +6,13 @@ import { isCalledOff } from "../common/requests.js";
 import { insist } from "../common/retries.js";
 import { session, subject } from "../common/session.js";
 import { lastingStorage, randomId, tabStorage } from "../common/storage.js";
+import { doubtLink } from "./connection.js";
 import { aim, currentTarget } from "./door.js";
 import { watchEntries } from "./state.js";
 
 const KEPT = "unsent ";
+// The stream shows a message about when its reply comes. One that is this late has died, or is past it already.
+const STREAM_LAG_MS = 3000;
 const tab = tabStorage.get("tab") ?? randomId(8);
 tabStorage.set("tab", tab);
 
@@ -33,7 +36,7 @@ function enqueue(body) {
 }
 
 function markSlow(sent) {
-  sent.slow = true;
+  sent.slow = !sent.taken;
   changed();
 }
 
@@ -70,15 +73,22 @@ function takeLeftovers() {
   changed();
 }
 
+function stopAwaiting(sent) {
+  if (!outbox.includes(sent)) return;
+  discard(sent);
+  doubtLink();
+}
+
 async function deliver(sent) {
   const { signal } = (sent.control = new AbortController());
   const door = aim(sent.target);
   try {
     await insist((ended) => door.post("submit", sent.body, ended), { signal, onRetry: () => markSlow(sent) });
-    // It stays on the page until the stream shows it. After a long wait, the stream may be past it already.
-    sent.taken = true;
-    if (sent.slow) discard(sent);
-    else lastingStorage.set(KEPT + sent.body.requestId, null);
+    // It stays on the page until the stream shows it.
+    Object.assign(sent, { taken: true, slow: false });
+    lastingStorage.set(KEPT + sent.body.requestId, null);
+    setTimeout(() => stopAwaiting(sent), STREAM_LAG_MS);
+    changed();
   } catch (error) {
     if (isCalledOff(error) || !outbox.includes(sent)) return;
     sent.refusal = error.message;

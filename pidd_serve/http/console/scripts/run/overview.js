@@ -24,7 +24,7 @@ export function drawOverview() {
   const sections = {
     "Waiting for": waits(),
     Schedules: schedules.list.map(scheduleRow),
-    "Runs called": callees(),
+    [isAllLoaded() ? "Runs called" : "Runs called lately"]: callees(),
     Cost: costs(),
   };
   const items = Object.entries(sections)
@@ -67,6 +67,8 @@ function waits() {
   ];
 }
 
+const isAllLoaded = () => run.entries[0]?.id <= run.firstId && !run.pruned;
+
 function callees() {
   const names = new Set(run.entries.filter(({ kind }) => kind === "door.call").map(({ data }) => data.run));
   return [...names].map((name) => factRow(runLink(name)));
@@ -79,8 +81,7 @@ function costs() {
   const total = numberOf(run.status?.cost);
   if (total && total >= loaded - ROUNDING) return [factRow(dollars(total), "For all of the run's model calls")];
   if (!loaded) return [];
-  const isWhole = run.entries[0].id <= run.firstId && !run.pruned;
-  return [factRow(dollars(loaded), isWhole ? "For all replies" : `For the replies since ${when(priced[0].at)}`)];
+  return [factRow(dollars(loaded), isAllLoaded() ? "For all replies" : `For the replies since ${when(priced[0].at)}`)];
 }
 
 watchEntries(({ kind, data }, isNews) => {

@@ -4,7 +4,8 @@ import { byId, h, iconButton, reconcile, setText } from "../common/dom.js";
 import { mayStop } from "../common/session.js";
 import { excerpt, textOf, when } from "../common/wording.js";
 import { stopAll, withdraw } from "./actions.js";
-import { newestAbout, run } from "./state.js";
+import { inputOf } from "./inputs.js";
+import { run } from "./state.js";
 
 // A queue may hold 10,000 inputs. Its title counts them all.
 const MAX_QUEUE_ROWS = 50;
@@ -14,8 +15,7 @@ const rank = ({ whenBusy, at }) => at ?? (whenBusy === "steer" ? 0 : 1);
 export function drawQueue() {
   const inputs = [...run.inbox].sort(([, one], [, other]) => rank(one) - rank(other));
   const rows = inputs.slice(0, MAX_QUEUE_ROWS).map(([requestId, input]) => {
-    // An input from before the loaded entries is known only by its id.
-    const content = newestAbout("door.input", requestId)?.data.content;
+    const content = inputOf(requestId)?.content;
     const build = () => queueRow(requestId, input, content === undefined ? requestId : excerpt(textOf(content)));
     return { key: requestId, stamp: `${input.at} ${content === undefined}`, build };
   });

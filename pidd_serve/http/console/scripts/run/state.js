@@ -16,12 +16,12 @@ const nothingKnown = () => ({
   firstId: 1, // There is nothing to see before this entry.
   pruned: false,
   loaded: false,
-  status: null, // The latest reply of /status.
+  status: null, // The latest reply of /status, with the tag of its `store`.
   breakdown: null, // Why the run cannot open.
   turn: null, // The one that runs or waits.
   turnMoves: 0, // How many `door.turn` entries have been taken.
   inbox: new Map(), // The queued inputs, as `{whenBusy, at?}` by requestId.
-  haltedInputs: new Map(), // Those of the held and failed turns that have been shown, by requestId.
+  recalled: new Map(), // The inputs that were looked up since their entries are not loaded, by requestId.
   asks: new Map(), // The open ones, by id.
   partial: null, // The blocks of the answer that is being streamed.
   tools: new Map(), // What the stream has said of calls that have no result yet, by toolCallId.
@@ -30,6 +30,9 @@ const nothingKnown = () => ({
 });
 
 export const run = { ...nothingKnown(), link: { state: "connecting" } };
+
+/** The data of the `door.turn` entries that took a turn out of the queue, whose own entry there may not be loaded. */
+export const dequeued = new WeakSet();
 
 const entryWatchers = [];
 
@@ -135,7 +138,7 @@ function takeTurn(turn) {
   run.turnMoves++;
   // A turn that starts while another is open is a steer, which joins it.
   if (!run.turn || run.turn.requestId === requestId) run.turn = ["running", "waiting"].includes(state) ? turn : null;
-  run.inbox.delete(requestId);
+  if (run.inbox.delete(requestId)) dequeued.add(turn);
   if (state !== "queued") return;
   // A new turn's input is two entries before this one. A resumed turn has no input there, and joins the queue's end.
   const input = run.entries.at(-3)?.data;

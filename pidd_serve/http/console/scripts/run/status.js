@@ -26,8 +26,10 @@ export async function refreshStatus() {
     run.breakdown = error.code === "UNAVAILABLE" ? error.message : null;
     changed();
   };
-  const status = await read("status", { signal: unlinked.signal, onRetry }).catch(() => null);
-  if (status) takeStatus(status, turnMoves === run.turnMoves);
+  let store;
+  const onHeaders = (headers) => (store = headers.get("Pidd-Store"));
+  const status = await read("status", { signal: unlinked.signal, onRetry, onHeaders }).catch(() => null);
+  if (status) takeStatus({ ...status, store }, turnMoves === run.turnMoves);
   setTimeout(() => {
     statusInFlight = false;
     if (statusWanted) refreshStatus();

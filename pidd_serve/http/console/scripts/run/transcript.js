@@ -3,12 +3,13 @@
 import { resolvedAsk } from "../common/asks.js";
 import { icon } from "../common/dom.js";
 import { haltCard, notice } from "../common/halts.js";
-import { attemptName, blocksOf, textOf, withReason } from "../common/wording.js";
+import { attemptName, blocksOf, excerpt, textOf, withReason } from "../common/wording.js";
 import { abandonedAnswer, assistantMessage, hasProse, isVerbatim } from "./answers.js";
 import { aim } from "./door.js";
+import { inputOf } from "./inputs.js";
 import { internalMessage, userMessage } from "./messages.js";
 import { REFUSALS, callNotice, restoredNotice, settledHalt } from "./notices.js";
-import { isBusy, keyOf, newestAbout, run, shownEntries } from "./state.js";
+import { dequeued, isBusy, keyOf, newestAbout, run, shownEntries } from "./state.js";
 import { toolItem } from "./tools.js";
 
 /** The items that the entries make, and those for calls that only the stream has told of. */
@@ -37,8 +38,7 @@ class Reading {
   }
 
   about(requestId) {
-    if (!this.requests.has(requestId))
-      this.requests.set(requestId, { requestId, input: run.haltedInputs.get(requestId) });
+    if (!this.requests.has(requestId)) this.requests.set(requestId, { requestId, input: run.recalled.get(requestId) });
     return this.requests.get(requestId);
   }
 
@@ -59,13 +59,13 @@ class Reading {
   turn(entry, turn) {
     const about = this.about(turn.requestId);
     const { state, lane } = turn;
-    const { halt, waitsInQueue } = about;
+    const { halt, waitsInQueue } = about; // The second is undefined if no earlier state of the turn is loaded.
     Object.assign(about, { halt: null, waitsInQueue: state === "queued" });
     if (halt) halt.stamp = state === "aborted" ? "dismissed" : "resumed";
     if (state === "queued") this.queued(about, halt);
     else if (state === "running") this.running(entry, about, waitsInQueue);
     else if (lane) this.interrupted(entry, about, turn);
-    else if (state !== "waiting" && !halt) this.ended(entry, about, turn, waitsInQueue);
+    else if (state !== "waiting" && !halt) this.ended(entry, about, turn, waitsInQueue ?? (dequeued.has(turn) || null));
   }
 
   queued(about, halt) {
@@ -90,8 +90,7 @@ class Reading {
 
   /** A turn's input, where the journal has no message for it. */
   echo(entry, { requestId, input }, note, look) {
-    const standIn = { content: `An earlier message (${requestId})` };
-    const build = () => (input ? userMessage(input, note, look) : userMessage(standIn, note, ".echo"));
+    const build = () => userMessage(input ?? inputOf(requestId) ?? { content: "An earlier message" }, note, look);
     return this.add(entry, build, { key: `${keyOf(entry)}/echo`, stamp: Boolean(input) });
   }
 
@@ -105,6 +104,7 @@ class Reading {
     return this.lastAnswer?.cut && this.lastAnswer.at === entry.at ? this.lastAnswer : null;
   }
 
+  /** `leftQueue` is null if it is not known whether the turn had begun. */
   ended(entry, about, turn, leftQueue) {
     const { state } = turn;
     if (leftQueue) {
@@ -117,8 +117,15 @@ class Reading {
       this.current = undefined;
       this.calls.forEach((call) => (call.endedWith ??= about));
     }
-    if (state === "aborted") this.add(entry, () => notice("quiet", "stop", "Stopped"));
+    if (state === "aborted" && leftQueue === null) this.calledOff(entry, about);
+    else if (state === "aborted") this.add(entry, () => notice("quiet", "stop", "Stopped"));
     else if (state !== "done") this.halted(entry, about, turn);
+  }
+
+  /** It was stopped, withdrawn or dismissed, and the entries that would say which are not loaded. */
+  calledOff(entry, { requestId, input }) {
+    const build = () => notice("quiet", "stop", "Called off", excerpt(textOf(inputOf(requestId)?.content ?? "")));
+    this.add(entry, build, { stamp: `called off ${Boolean(input)}` });
   }
 
   halted(entry, about, turn) {
@@ -127,7 +134,6 @@ class Reading {
     const open = () => haltCard({ ...turn, entry: entry.id }, aim, { again, plain: about.plain });
     const build = () => (halt.stamp ? settledHalt(turn, halt.stamp) : open());
     const halt = (about.halt = this.add(entry, build, { cause: `${turn.reason} ${turn.message}` }));
-    if (about.input) run.haltedInputs.set(turn.requestId, about.input);
     // An older stretch does not hold what became of the turn.
     const later = run.past && newestAbout("door.turn", turn.requestId);
     if (later?.id > entry.id) halt.stamp = later.data.state === "aborted" ? "dismissed" : "resumed";
