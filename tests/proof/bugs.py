@@ -61,7 +61,8 @@ BUGS = {
         "await self._thread.commit()",
         "await asyncio.gather(self._thread.commit(), return_exceptions=True)",
         f"{SWEEP}[approval-sync-fails]",
-        "lost: |never-erased|went on writing",
+        # The last: the next open finds the store behind what was acknowledged, and takes it for a restored one.
+        "lost: |never-erased|went on writing|was closed unanswered",
     ),
     "move-a-schedules-timer-after-its-tick": Bug(
         "tx.set_timer(SCHEDULE_TIMER + id, following, schedule)",

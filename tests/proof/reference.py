@@ -64,6 +64,9 @@ class Reference:
         return 200
 
     def abort(self, id=None):
+        if (named := self.turns.get(id)) and named.state in ("held", "failed"):
+            named.state, named.reason = "aborted", None
+            return "aborted"
         hit = [turn for turn in (self.current, *self.queue) if turn and id in (None, turn.id)]
         for turn in hit:
             self._end(turn, "aborted")
