@@ -24,7 +24,10 @@ async def rebuild(store: Store) -> None:
 
 def fold_log(path: Path) -> bool:
     """Returns whether the log has gone. SQLite folds it in and removes it when the last connection closes."""
-    with suppress(sqlite3.OperationalError), closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", 0, uri=True)) as db:
+    with (
+        suppress(sqlite3.OperationalError),
+        closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", timeout=0, uri=True)) as db,
+    ):
         db.execute("PRAGMA user_version")
     return not log_of(path).exists()
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytest.importorskip("pydantic_ai")
+
 from pidd_serve.testing import TestRun
 from tests.durable.test_agent import shop, turns
 from tests.model.given import call

@@ -7,6 +7,8 @@ from pidd_serve.limits import MAX_IMAGE_BYTES
 from tests.files.support import attaching
 from tests.model.given import PNG, PROTOCOLS, call, image
 
+pytestmark = pytest.mark.real
+
 
 @pytest.mark.parametrize("model", PROTOCOLS)
 def test_the_model_sees_an_image_and_is_told_every_path(serve, provider, runs, model):
