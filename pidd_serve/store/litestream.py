@@ -11,14 +11,14 @@ import asyncio
 import time
 from typing import Final
 
-from pidd_serve.limits import KIB
+from pidd_serve.limits import MIB
 from pidd_serve.store.locks import ByteLock
 
 IS_REPLICATED: Final = "EXISTS (SELECT 1 FROM sqlite_master WHERE name = '_litestream_seq')"
 
 _QUIET_S: Final = 1.0
-# A run that is never quiet is made so, each time that its log has grown by this much. Litestream looks once a second.
-_PAUSE_EVERY_BYTES: Final = 64 * KIB * KIB
+# A run that never goes quiet is paused each time its log has grown by this much. Litestream looks once a second.
+_PAUSE_EVERY_BYTES: Final = 64 * MIB
 _PAUSE_S: Final = _QUIET_S + 1.5
 
 

@@ -24,6 +24,12 @@ from typing import Final
 from pidd_serve.util import system
 
 _F_OFD_SETLK: Final = 37  # Python names it only if it was built against recent headers.
+# The bytes that SQLite locks: in its shared memory to write, to checkpoint and to show that it is attached, and in the
+# database (a start and a length) to read.
+_WRITE_BYTE: Final = 120
+_CHECKPOINT_BYTE: Final = 121
+_ATTACHED_BYTE: Final = 128
+_READ_RANGE: Final = (2**30 + 2, 510)
 
 
 class ByteLock:
@@ -57,8 +63,8 @@ class StoreLocks:
     def __init__(self, path: Path) -> None:
         """Call it once a connection has read the store. Where the system has no such locks, they do nothing."""
         database, memory = self._descriptors = _descriptors(path)
-        self.no_commits, self.no_checkpoints = ByteLock(memory, 120), ByteLock(memory, 121)
-        self._in_use = ByteLock(database, 2**30 + 2, 510), ByteLock(memory, 128)
+        self.no_commits, self.no_checkpoints = ByteLock(memory, _WRITE_BYTE), ByteLock(memory, _CHECKPOINT_BYTE)
+        self._in_use = ByteLock(database, *_READ_RANGE), ByteLock(memory, _ATTACHED_BYTE)
         for lock in self._in_use:
             lock.take()
 
