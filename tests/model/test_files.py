@@ -274,14 +274,14 @@ def test_a_file_that_runs_by_itself_needs_approval(place, path):
 
 def test_what_links_and_a_repositorys_settings_make_runnable_needs_approval(place):
     repository = """
-        git init -q . && git config core.hooksPath 'my hooks' && git config include.path ../shared.ini
-        printf '[filter "x"]\\n  clean = sh tools/clean.sh %%f\\n' >shared.ini
+        git init -q . && git config core.hooksPath 'my hooks' && git config include.path ../common.ini
+        printf '[filter "x"]\\n  clean = sh tools/clean.sh %%f\\n' >common.ini
         mkdir tools env; touch tools/clean.sh env/pyvenv.cfg
         ln -s ../../tools/check .git/hooks/pre-push; ln -s .git/hooks short; ln -s tools/env .envrc; ln .git/config hard
         git init -q --bare bare; git init -q --separate-git-dir kept apart; mkdir -p nearly/objects nearly/refs
     """
     subprocess.run(["sh", "-ec", repository], cwd=place.work, check=True)
-    guarded = ["my hooks/pre-commit", "shared.ini", "tools/clean.sh", "tools/check", "tools/env", "short/pre-commit"]
+    guarded = ["my hooks/pre-commit", "common.ini", "tools/clean.sh", "tools/check", "tools/env", "short/pre-commit"]
     guarded += ["bare/config", "kept/hooks/pre-commit", "nearly/HEAD", "env/bin/activate"]
     ordinary = ["tools/other", "sub/file", ".gitignore", ".env", "Makefile", "package.json", "apart/a", "HEAD", "a\0"]
     assert [path for path in guarded + ordinary if place.use("guarded", path)] == guarded

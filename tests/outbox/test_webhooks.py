@@ -24,6 +24,7 @@ from pidd_serve.util.clock import Clock, now_ms
 from tests.outbox.receiver import HANG, Receiver, new_secret
 from tests.outbox.test_calls import relay
 from tests.support import HANG_S
+from tests.support.hooks import AcceptsAtOnce
 from tests.support.tools import need
 
 
@@ -92,22 +93,7 @@ async def test_each_type_says_what_happened_in_order(runs):
 
 
 async def test_a_plain_hook_has_them_too(runs):
-    class Hook:
-        harness = "plain"
-
-        async def submit(self, input, ctx):
-            return True
-
-        async def abort(self, ctx):
-            return "idle"
-
-        async def close(self):
-            pass
-
-        def busy(self):
-            return False
-
-    async with TestRun(App(Hook()), runs.dir, webhooks=True) as run:
+    async with TestRun(App(AcceptsAtOnce()), runs.dir, webhooks=True) as run:
         await run.submit("hello")
         assert [event["type"] for event in await run.webhooks()] == ["turn.done"]
 

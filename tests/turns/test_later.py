@@ -22,6 +22,7 @@ from pidd_serve.run.record import read_store
 from pidd_serve.run.summary import summary
 from pidd_serve.testing import TestRun
 from pidd_serve.turns.preview import preview
+from tests.support.hooks import AcceptsAtOnce
 from tests.turns.support import DAY_S, Gate, data, said, states, until
 
 DAY_MS = DAY_S * 1000
@@ -157,21 +158,10 @@ async def test_an_input_from_inside_is_taken_during_an_open_and_a_drain(serve):
     assert (await run.outcome("r2"))["text"] == "second" and len(run.entries("door.input")) == 2
 
 
-class Plain:
-    harness = "plain"
-
+class Plain(AcceptsAtOnce):
     async def submit(self, input, ctx):
         await ctx.run.append("got", input.data)
         return True
-
-    async def abort(self, ctx):
-        return "idle"
-
-    async def close(self):
-        pass
-
-    def busy(self):
-        return False
 
 
 async def test_a_plain_hook_takes_ticks_but_nothing_for_later(serve):
