@@ -108,6 +108,15 @@ def test_a_turn_that_asks_and_sleeps_has_no_process_in_either_wait_and_needs_no_
     assert "pidd-serve-wake-demo.timer" in machine.run("systemctl", "list-timers")
 
 
+def test_a_wake_timer_fires_once(machine):
+    run = UnitRun(machine, "demo", PIDD_PARK_IDLE="off", PIDD_PARK_THRESHOLD=0.2)
+    run.submit("r", "sleep 3")
+    run.turn_in("r", "done")
+    until(lambda: "pidd-serve-wake-demo" not in machine.run("systemctl", "list-units", "--all"), "the timer is gone")
+    machine.run("journalctl", "--sync")
+    assert machine.run("journalctl", "--no-pager").count("Started pidd-serve-wake-demo.service") == 1
+
+
 def test_a_deploy_drains_live_runs_and_leaves_parked_ones_alone(machine):
     busy, idle = UnitRun(machine, "busy", PIDD_DRAIN_TIMEOUT=60), UnitRun(machine, "idle", **SOON)
     busy.submit("running", "gate g")
