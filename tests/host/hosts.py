@@ -62,9 +62,13 @@ IMPATIENT = (
 
 
 class Host:
-    """A host on the test's one root. `runs` is the fixture."""
+    """A host on the test's one root. `runs` is the fixture.
 
-    def __init__(self, runs, *flags, **options):
+    An idle run parks only if the test asks for that, or a slow machine would change its generation and its process.
+    """
+
+    def __init__(self, runs, *flags, env=None, **options):
+        options["env"] = {"PIDD_PARK_IDLE": "off", **(env or {})}
         self._runs, self.root = runs, runs.root / "root"
         self.process = runs.start(*flags, command="host", dir=self.root, **options)
         self.address, self.log = self.process.address, self.process.log
