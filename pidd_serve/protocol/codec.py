@@ -94,7 +94,7 @@ def _utf8_size(value: object) -> int:
 
 
 def _nests_deeper(value: object, text: str, limit: int) -> bool:
-    if len(text) <= limit or text.count("[") + text.count("{") <= limit:
+    if len(text) <= limit or isinstance(value, str) or text.count("[") + text.count("{") <= limit:
         return False
     level: list[Any] = [[value]]
     for _ in range(limit + 1):
