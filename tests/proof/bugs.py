@@ -16,6 +16,7 @@ ORDER = "tests/proof/test_power_loss.py::test_no_reply_event_or_effect_comes_bef
 POWER_CUT = "tests/proof/test_power_loss.py::test_the_story_goes_on_after_a_power_cut_in_any_sync"
 WEBHOOKS = "tests/proof/test_outbox_sweep.py::test_a_lone_run_posts_every_webhook_through_a_fault_at_every_point"
 MIGRATION = "tests/proof/test_sweep.py::test_a_run_opens_after_a_fault_at_any_point_of_its_migration"
+HOST_CRASH = "tests/proof/test_host_crash.py::test_the_next_host_picks_up_what_was_acknowledged"
 
 
 class Bug(NamedTuple):
@@ -117,6 +118,18 @@ BUGS = {
         "run.holder is None) < Progress()",
         "tests/copies/test_detection.py::test_a_backup_that_is_put_back_pays_nothing_again",
         "'queued' != 'held'",
+    ),
+    "wake-a-run-without-marking-it": Bug(
+        "self.index.mark(name)",
+        "pass",
+        f"{HOST_CRASH}[turn-kill]",
+        "stranded: ",
+    ),
+    "leave-a-runs-mark-unsynced": Bug(
+        "await self.index.sync()",
+        "pass",
+        f"{HOST_CRASH}[deadline-power-cut]",
+        "stranded: ",
     ),
     "skip-the-digest-check": Bug(
         "if stored.digest in (None, self._digest):",
