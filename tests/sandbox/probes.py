@@ -34,7 +34,6 @@ FORBIDDEN = {
 }
 # The Landlock version that a probe needs, where the first is not enough.
 NEEDS_VERSION = {
-    "truncate a file outside": 3,
     "signal a process": 6,
     "signal the instance": 6,
     "connect to a Unix socket outside": 9,

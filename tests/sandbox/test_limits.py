@@ -77,6 +77,27 @@ def test_each_limit_holds_and_none_does_without_the_sandbox(public_runs, user, c
         assert outcomes("off", forbidden) == dict.fromkeys(forbidden, "ok")
 
 
+@pytest.mark.real
+def test_postgresql_runs_confined(public_runs):
+    """It refuses to be root, so it is tested here. Its data directory's lock is a System V segment."""
+    runs = public_runs
+    programs = next(Path("/usr/lib/postgresql").glob("*/bin"), None) or missing("PostgreSQL's server")
+    wrapper = AS_NOBODY + KEEP_READING if os.getuid() == 0 else []
+    if wrapper:
+        os.chown(runs.root, NOBODY, NOBODY)
+    runs.tampered = True
+    script = """
+        initdb --no-sync -A trust data >&2
+        pg_ctl -D data -l log -o "-h '' -k $TMPDIR" start >&2 || cat log
+        psql -h "$TMPDIR" -Atc 'select 6 * 7' postgres
+        pg_ctl -D data stop >&2
+    """
+    env = {"HOME": str(runs.root / "user"), "PATH": f"{programs}:/usr/bin:/bin"}
+    door = start(runs, "--exec", "sh -e", "--sandbox", "on", wrapper=wrapper, env=env)
+    assert run(door, script) == "42\n"
+    assert door.stop() == 0
+
+
 def test_a_file_outside_cannot_be_linked_or_moved_in_or_changed_through_a_descriptor(runs):
     marker, shown = write(runs.root / "marker"), write(runs.root / "shown")
     with shell(runs, allow_read=[shown]) as door:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 
 import pytest
 
@@ -74,10 +75,31 @@ def test_an_older_kernel_confines_what_it_can_and_the_start_says_what_it_cannot(
     monkeypatch.setattr(landlock, "version", lambda: 2)
     monkeypatch.setattr(listener, "may_read_children", lambda: False)
     lacks = check(runs)["sandbox_lacks"]
-    assert all(word in lacks for word in ("truncate", "signal", "Unix sockets", "modes"))
+    assert all(word in lacks for word in ("truncate", "signal", "Unix sockets", "modes", "System V"))
     tried = {"read": f"cat {write(runs.root / 'marker')}", "work": probes.ALLOWED["write in work"]}
     with shell(runs) as door:
         assert probes.outcomes(run(door, probes.script(tried))) == {"read": "refused", "work": "ok"}
+
+
+def test_what_an_older_landlock_lacks_the_filter_makes_up_for(runs, monkeypatch):
+    monkeypatch.setattr(landlock, "version", lambda: 2)
+    marker = write(runs.root / "marker")
+    assert "truncate" not in check(runs).get("sandbox_lacks", "")
+    forbidden = {
+        "truncate": f"os.truncate('{marker}', 0)",
+        "open to read": f"os.open('{marker}', os.O_RDONLY | os.O_TRUNC)",
+        "open for neither": f"os.open('{marker}', os.O_ACCMODE | os.O_TRUNC)",
+        "datagrams": "socket.socketpair(type=socket.SOCK_DGRAM)",
+    }
+    allowed = {
+        "its own": "open('own', 'w').write('abc'); os.truncate('own', 1); assert open('own').read() == 'a'",
+        "a pair": "socket.socketpair()",
+    }
+    tried = {name: f'{sys.executable} -Sc "import os, socket; {code}"' for name, code in (forbidden | allowed).items()}
+    with shell(runs, allow_read=[marker], network="off") as door:
+        found = probes.outcomes(run(door, probes.script(tried)))
+    assert found == dict.fromkeys(forbidden, "refused") | dict.fromkeys(allowed, "ok")
+    assert marker.read_text() == "marker\n"
 
 
 def test_network_off_is_refused_without_seccomp(runs, monkeypatch):

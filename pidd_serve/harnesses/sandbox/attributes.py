@@ -36,6 +36,7 @@ class _Form(NamedTuple):
 
 
 _FORMS: Final = {
+    "truncate": _Form("truncate", "path"),
     "chmod": _Form("chmod", "path"),
     "fchmod": _Form("chmod", "descriptor"),
     "fchmodat": _Form("chmod", "at"),
@@ -57,12 +58,22 @@ _FORMS: Final = {
 }
 
 RULES: Final = (
-    *(seccomp.Rule(name, seccomp.ASK_US) for name in _FORMS),
+    *(seccomp.Rule(name, seccomp.ASK_US) for name in _FORMS if name != "truncate"),
     # Programs fall back from these to the older calls above.
     *(seccomp.Rule(name, seccomp.fail_with(errno.ENOSYS)) for name in ("setxattrat", "removexattrat", "file_setattr")),
     seccomp.Rule("ioctl", seccomp.fail_with(errno.ENOTTY), 1, _CHATTR_REQUESTS),
     # We could not read the arguments of a process that has made itself undumpable, so that succeeds with no effect.
     seccomp.Rule("prctl", seccomp.fail_with(0), 0, [_PR_SET_DUMPABLE]),
+)
+# For a Landlock that has no right to truncate. It judges an open by its access mode alone, whatever O_TRUNC says.
+_EMPTIES_WITHOUT_WRITING: Final = (os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | os.O_ACCMODE)
+TRUNCATE_RULES: Final = (
+    seccomp.Rule("truncate", seccomp.ASK_US),
+    *(
+        seccomp.Rule(name, seccomp.fail_with(errno.EACCES), at, _EMPTIES_WITHOUT_WRITING, os.O_TRUNC | os.O_ACCMODE)
+        for name, at in (("open", 1), ("openat", 2))
+    ),
+    seccomp.Rule("openat2", seccomp.fail_with(errno.ENOSYS)),  # Its flags are in memory, where no filter sees them.
 )
 
 
@@ -107,6 +118,8 @@ def _open(caller: Caller, form: _Form, arguments: Sequence[int]) -> int:
 def _change(caller: Caller, change: str, file: bytes, values: Sequence[int]) -> None:
     if change == "chmod":
         os.chmod(file, values[0] & 0o7777)
+    elif change == "truncate":
+        call("truncate", file, values[0])
     elif change == "chown":
         call("chown", file, as_int(values[0]), as_int(values[1]))
     elif change == "removexattr":

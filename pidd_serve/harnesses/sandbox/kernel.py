@@ -11,7 +11,7 @@ from threading import get_native_id
 from typing import NamedTuple, TypeVar
 
 from pidd_serve.errors import UsageError
-from pidd_serve.harnesses.sandbox import attributes, landlock, listener, opens, seccomp
+from pidd_serve.harnesses.sandbox import attributes, ipc, landlock, listener, opens, seccomp
 from pidd_serve.harnesses.sandbox.syscalls import drop_capabilities
 from pidd_serve.util import system
 
@@ -45,13 +45,18 @@ class Kernel:
                 "5.13 or later with Landlock on and its system calls allowed, or give --sandbox off."
             ) from None
         self.gaps = landlock.gaps(self.landlock_version)
+        self._ipc = ipc.Namespace()
         rules = list(seccomp.BASIC_RULES)
         if not network:
             # Where Landlock cannot tell the child's own sockets from a proxy's outside, it gets none.
             rules += seccomp.no_network(unix_sockets=self.landlock_version >= landlock.UNIX_SOCKETS_SINCE)
         self._filters = _listening_filters(rules, self.landlock_version)
         if self._filters is None:
-            self.gaps.append("change the modes and times of files outside (needs a seccomp listener)")
+            self.gaps.append(
+                "change the modes and times of files, and use System V IPC, outside (needs a seccomp listener)"
+            )
+            if self.landlock_version < landlock.TRUNCATE_SINCE:
+                self.gaps.append("truncate files outside (needs that, or Linux 6.2)")
             self._filters = _tried(0, lambda _: rules)
         if self._filters is None:
             if not network:
@@ -65,10 +70,12 @@ class Kernel:
         """Call `spawn`, so that the process which it starts is confined."""
         filters = self._filters
         handlers = (
-            attributes.handlers(limits.writable) | opens.Opens(limits.tmp, limits.writable, limits.listed).handlers()
+            attributes.handlers(limits.writable)
+            | opens.Opens(limits.tmp, limits.writable, limits.listed).handlers()
+            | self._ipc.handlers()
         )
         # Started first, since a thread that a confined one starts is confined too.
-        handed = listener.start(handlers) if filters and filters.flags else SimpleQueue()
+        handed = listener.start(handlers, self._ipc.entered()) if filters and filters.flags else SimpleQueue()
 
         def confine_and_spawn() -> T:
             drop_capabilities()
@@ -105,7 +112,11 @@ def _listening_filters(rules: Sequence[seccomp.Rule], landlock_version: int) -> 
     if not listener.may_read_children():
         return None
     flags = seccomp.NEW_LISTENER | (seccomp.WAIT_KILLABLE if landlock_version >= landlock.IN_LINUX_5_19 else 0)
-    return _tried(flags, lambda directories: [*rules, *attributes.RULES, *opens.rules(directories=directories)])
+    truncating = attributes.TRUNCATE_RULES if landlock_version < landlock.TRUNCATE_SINCE else ()
+    return _tried(
+        flags,
+        lambda directories: [*rules, *attributes.RULES, *truncating, *ipc.RULES, *opens.rules(directories=directories)],
+    )
 
 
 def _tried(flags: int, rules: Callable[[bool], Sequence[seccomp.Rule]]) -> _Filters | None:

@@ -24,6 +24,7 @@ _ABSTRACT_SOCKETS_AND_SIGNALS: Final = 0b11
 _RIGHTS_SINCE: Final = {1: (1 << 13) - 1, 2: _REFER, 3: _TRUNCATE, 5: _IOCTL_DEV, 9: _RESOLVE_UNIX}
 _FILE_RIGHTS: Final = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEV | _RESOLVE_UNIX
 IN_LINUX_5_19: Final = 2
+TRUNCATE_SINCE: Final = 3
 SCOPES_SINCE: Final = 6
 UNIX_SOCKETS_SINCE: Final = 9
 
@@ -45,7 +46,6 @@ def version() -> int:
 def gaps(version: int) -> list[str]:
     """What a confined child can still do under this version."""
     closed_since = {
-        "truncate files outside (needs Linux 6.2)": 3,
         "signal other processes and use their abstract sockets (needs Linux 6.12)": SCOPES_SINCE,
         "connect to Unix sockets outside (needs Linux 7.1)": UNIX_SOCKETS_SINCE,
     }

@@ -81,17 +81,21 @@ def may_read_children() -> bool:
         return True
 
 
-def start(handlers: Mapping[str, Handler]) -> SimpleQueue[int | None]:
+def start(
+    handlers: Mapping[str, Handler], lifetime: contextlib.AbstractContextManager[None]
+) -> SimpleQueue[int | None]:
     """Start a thread for one filter. Put the filter's listener in the queue, or None if it could not be made.
 
-    The thread closes the listener once the last process under that filter has ended.
+    The thread closes the listener, and leaves `lifetime`, once the last process under that filter has ended.
     """
     handed: SimpleQueue[int | None] = SimpleQueue()
-    threading.Thread(target=_serve, args=(handed, handlers), name="pidd-sandbox", daemon=True).start()
+    threading.Thread(target=_serve, args=(handed, handlers, lifetime), name="pidd-sandbox", daemon=True).start()
     return handed
 
 
-def _serve(handed: SimpleQueue[int | None], handlers: Mapping[str, Handler]) -> None:
+def _serve(
+    handed: SimpleQueue[int | None], handlers: Mapping[str, Handler], lifetime: contextlib.AbstractContextManager[None]
+) -> None:
     if (listener := handed.get()) is None:
         return
     try:
@@ -101,9 +105,10 @@ def _serve(handed: SimpleQueue[int | None], handlers: Mapping[str, Handler]) -> 
             fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_THIS_CPU)
         waiting = select.poll()
         waiting.register(listener, select.POLLIN)
-        while waiting.poll()[0][1] & select.POLLIN:
-            with contextlib.suppress(FileNotFoundError, InterruptedError):  # A signal has cut the call short.
-                _answer_one(listener, by_number)
+        with lifetime:
+            while waiting.poll()[0][1] & select.POLLIN:
+                with contextlib.suppress(FileNotFoundError, InterruptedError):  # A signal has cut the call short.
+                    _answer_one(listener, by_number)
     finally:
         os.close(listener)
 

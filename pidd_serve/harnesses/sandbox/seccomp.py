@@ -20,19 +20,26 @@ class _Machine(NamedTuple):
 
 
 # System calls since Linux 5.1 have the same number everywhere.
-_COMMON: Final = {"io_uring_setup": 425, "fchmodat2": 452, "setxattrat": 463, "removexattrat": 466, "file_setattr": 469}
+_COMMON: Final = {
+    "io_uring_setup": 425, "openat2": 437, "fchmodat2": 452, "setxattrat": 463, "removexattrat": 466,
+    "file_setattr": 469,
+}  # fmt: skip
 _X86_64: Final = _COMMON | {
     "ioctl": 16, "socket": 41, "chmod": 90, "fchmod": 91, "chown": 92, "fchown": 93, "lchown": 94, "utime": 132,
     "prctl": 157, "setxattr": 188, "lsetxattr": 189, "fsetxattr": 190, "removexattr": 197, "lremovexattr": 198,
     "fremovexattr": 199, "utimes": 235, "add_key": 248, "request_key": 249, "keyctl": 250, "fchownat": 260,
     "futimesat": 261, "fchmodat": 268, "utimensat": 280, "prlimit64": 302, "seccomp": 317,
-    "open": 2, "link": 86, "unlink": 87, "openat": 257,
+    "open": 2, "link": 86, "unlink": 87, "openat": 257, "socketpair": 53, "truncate": 76,
+    "shmget": 29, "shmat": 30, "shmctl": 31, "semget": 64, "semop": 65, "semctl": 66, "msgget": 68, "msgsnd": 69,
+    "msgrcv": 70, "msgctl": 71, "semtimedop": 220, "mq_open": 240, "mq_unlink": 241,
 }  # fmt: skip
 _GENERIC: Final = _COMMON | {
     "setxattr": 5, "lsetxattr": 6, "fsetxattr": 7, "removexattr": 14, "lremovexattr": 15, "fremovexattr": 16,
     "ioctl": 29, "fchmod": 52, "fchmodat": 53, "fchownat": 54, "fchown": 55, "utimensat": 88, "prctl": 167,
     "socket": 198, "add_key": 217, "request_key": 218, "keyctl": 219, "prlimit64": 261, "seccomp": 277,
-    "unlinkat": 35, "linkat": 37, "openat": 56,
+    "unlinkat": 35, "linkat": 37, "openat": 56, "socketpair": 199, "truncate": 45,
+    "mq_open": 180, "mq_unlink": 181, "msgget": 186, "msgctl": 187, "msgrcv": 188, "msgsnd": 189, "semget": 190,
+    "semctl": 191, "semtimedop": 192, "semop": 193, "shmget": 194, "shmctl": 195, "shmat": 196,
 }  # fmt: skip
 _MACHINES: Final = {
     "x86_64": _Machine(0xC000003E, _X86_64),
@@ -52,6 +59,7 @@ WAIT_KILLABLE: Final = 1 << 5
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _NUMBER_AT, _ARCH_AT, _ARGUMENTS_AT = 0, 4, 16
 _X32_CALLS: Final = 0x40000000
+_SOCKET_TYPE_MASK: Final = 0xF
 
 
 def fail_with(number: int) -> int:
@@ -76,6 +84,8 @@ BASIC_RULES: Final = (
     *(Rule(name, fail_with(errno.ENOSYS)) for name in ("add_key", "request_key", "keyctl")),
     # A ring opens sockets and changes files with no system call for this filter to see.
     Rule("io_uring_setup", fail_with(errno.ENOSYS)),
+    # Landlock refuses to open a POSIX message queue, but only once it is made, and lets any be removed.
+    *(Rule(name, fail_with(errno.EACCES)) for name in ("mq_open", "mq_unlink")),
     # Lowering another process's limits would kill it as surely as a signal.
     Rule("prlimit64", ALLOW, 0, [0]),
     Rule("prlimit64", fail_with(errno.EPERM)),
@@ -83,8 +93,12 @@ BASIC_RULES: Final = (
 
 
 def no_network(*, unix_sockets: bool) -> list[Rule]:
-    refusal = Rule("socket", fail_with(errno.EACCES))
-    return [Rule("socket", ALLOW, 0, [socket.AF_UNIX]), refusal] if unix_sockets else [refusal]
+    refuse = fail_with(errno.EACCES)
+    if unix_sockets:
+        first = Rule("socket", ALLOW, 0, [socket.AF_UNIX])
+    else:  # One of a pair of datagram sockets can still send to any address. A raw one is the same thing.
+        first = Rule("socketpair", refuse, 1, [socket.SOCK_DGRAM, socket.SOCK_RAW], _SOCKET_TYPE_MASK)
+    return [first, Rule("socket", refuse), Rule("socketpair", ALLOW, 0, [socket.AF_UNIX]), Rule("socketpair", refuse)]
 
 
 def numbers() -> dict[str, int]:
