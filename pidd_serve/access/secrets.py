@@ -12,10 +12,11 @@ from urllib.parse import unquote, urlsplit
 from pidd_serve.util import system
 
 MASK: Final = "[masked]"
-# A shorter value, such as the key "unused", would be found in ordinary text.
-MIN_SECRET_CHARS: Final = 16
-# Ordinary text often ends in a secret's first letter or two. So few give nothing away, and are shown after a pause.
-_HARMLESS_CHARS: Final = 2
+# A value this long is found in no text by chance. A shorter one is masked only if it stands out from ordinary text.
+LONG_SECRET_CHARS: Final = 16
+_MIN_SECRET_CHARS: Final = 6
+# Many a word ends in a secret's first letter or two. Those are shown after a pause, or "yes" would stay "ye".
+_WORD_ENDING_CHARS: Final = 2
 PAUSE_S: Final = 0.5
 
 # These read a variable's name, in capitals. A secret's word may be followed by others, as in OPENAI_API_KEY_2.
@@ -33,6 +34,11 @@ _NO_SECRET: Final = re.compile(
 )
 # Such as myapp-production or eu-west-1. No generated key looks like that.
 _PLAIN_WORDS: Final = re.compile(r"([A-Z]?[a-z]{1,15}\d{0,2}|\d{1,4})([-_.:/ ]([A-Z]?[a-z]{1,15}\d{0,2}|\d{1,4}))+")
+# Such as unused, EMPTY, lm-studio or 4096. Masking those would garble ordinary text, and so tell what they are.
+_WORDS_OR_NUMBER: Final = re.compile(r"([-.:/ <>|]|\b([A-Z]?[a-z]{1,11}|[A-Z]{1,11})\b)*|[\d.]{1,11}")
+_ENDS_IN_SECRET_WORD: Final = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD)(_\d+)?$")
+_MIXED: Final = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)")
+_URL_WITH_PASSWORD: Final = re.compile(r"[\w+.-]+://[^\s/:@\[\]]*:[^\s/@\[\]]+@")
 # Ours, and those that systemd.exec(5) says are set for a service to learn of its manager.
 _OUR_VARIABLE: Final = re.compile(
     r"(PIDD|SYSTEMD|MEMORY_PRESSURE)_.*|LISTEN_(PID|PIDFDID|FDS|FDNAMES)|WATCHDOG_(PID|USEC)|(MAIN|MANAGER)PID(FDID)?"
@@ -61,10 +67,10 @@ class Secrets:
 
     def __init__(self, *others: str, tokens: Iterable[str] = ()) -> None:
         self._others, self._tokens = others, tuple(tokens)
-        keys = [value for name, value in os.environ.items() if is_secret(name, value)]
+        keys = [key for name, value in os.environ.items() for key in _keys_in(name, value)]
         values = {value.strip() for value in (*keys, *self._tokens, *others)}
         # The longest first, since one secret may begin with another.
-        self._values = sorted((value for value in values if len(value) >= MIN_SECRET_CHARS), key=len, reverse=True)
+        self._values = sorted(filter(_stands_out, values), key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, self._values)) or "(?!)")
 
     def including(self, *others: str) -> Secrets:
@@ -81,13 +87,17 @@ class Secrets:
     def hide_from_children(self) -> None:
         """Close our /proc entry to children. Root's can still open it, so keys and tokens are blanked there too."""
         system.hide_from_children()
-        system.blank_in_proc(lambda name, value: is_secret(name, value) or self._holds_token(value))
+        system.blank_in_proc(
+            lambda name, value: (
+                _named_like_a_secret(name, value) or bool(_keys_in(name, value)) or self._holds_token(value)
+            )
+        )
 
     def _without_tokens(self, names: Iterable[str]) -> dict[str, str]:
         return {name: os.environ[name] for name in names if not self._holds_token(os.environ[name])}
 
     def _holds_token(self, value: str) -> bool:
-        return any(token in value if len(token) >= MIN_SECRET_CHARS else token == value for token in self._tokens)
+        return any(token in value if _stands_out(token) else token == value for token in self._tokens)
 
     def mask(self, value: Any) -> Any:
         """A whole text, or a JSON value, with every secret replaced."""
@@ -120,6 +130,9 @@ class Secrets:
                 settled = self._open_from(text, found.end())
         return self.mask(text[:settled]), text[settled:]
 
+    def begins_a_short_one(self, text: str) -> bool:
+        return any(len(value) < LONG_SECRET_CHARS and value.startswith(text) for value in self._values)
+
     def _open_from(self, text: str, start: int) -> int:
         """Where the longest ending of `text[start:]` starts that is a secret's beginning, but not all of it."""
         earliest = len(text)
@@ -138,15 +151,23 @@ class MaskedStream:
     def __init__(self, secrets: Secrets) -> None:
         self._secrets, self._held = secrets, ""
         self._shown = ""  # The start of what is held, if a pause has let it out.
+        self._before = ""  # The character in front of what is held.
 
     @property
     def awaits_pause(self) -> bool:
-        return len(self._shown) < len(self._held) <= _HARMLESS_CHARS
+        """Whether what is held ends a word. What starts one may be a key's beginning, however long the pause."""
+        return (
+            len(self._shown) < len(self._held) <= _WORD_ENDING_CHARS
+            and self._before.isalnum()
+            and not self._secrets.begins_a_short_one(self._held)
+        )
 
     def feed(self, text: str) -> str:
         text = self._held + text
         ready, self._held = self._secrets.split(text)
-        return self._unshown(ready, len(text) - len(self._held))
+        if settled := len(text) - len(self._held):
+            self._before = text[settled - 1]
+        return self._unshown(ready, settled)
 
     def pause(self) -> str:
         """What may be shown now that the text has paused. If a secret follows after all, its rest is masked."""
@@ -156,7 +177,7 @@ class MaskedStream:
         return fresh
 
     def end(self) -> str:
-        held, self._held = self._held, ""
+        held, self._held, self._before = self._held, "", ""
         return self._unshown(self._secrets.mask(held), len(held))
 
     def _unshown(self, masked: str, chars: int) -> str:
@@ -169,6 +190,29 @@ class MaskedStream:
 
 def is_secret(name: str, value: str) -> bool:
     """Whether a variable holds a secret. Where its name leaves a doubt, as TOKEN_STORE does, its value decides."""
+    if not _named_like_a_secret(name, value):
+        return False
+    # PASSWORD_HASH=argon2 and ACCESS_TOKEN_TTL=3600s are settings.
+    return len(value.strip()) >= LONG_SECRET_CHARS or bool(
+        _ENDS_IN_SECRET_WORD.search(name.upper()) or _MIXED.match(value)
+    )
+
+
+def _keys_in(name: str, value: str) -> list[str]:
+    """The secrets in a variable: all of it, or the password of a URL such as DATABASE_URL."""
+    if is_secret(name, value):
+        return [value]
+    url = _URL_WITH_PASSWORD.match(value)
+    return url_passwords(url[0]) if url and url[0].isascii() else []
+
+
+def _stands_out(value: str) -> bool:
+    if len(value) >= LONG_SECRET_CHARS:
+        return True
+    return len(value) >= _MIN_SECRET_CHARS and not _WORDS_OR_NUMBER.fullmatch(value.replace("_", "-"))
+
+
+def _named_like_a_secret(name: str, value: str) -> bool:
     name = name.upper()
     if not _SECRET_WORD.search(name) or _NO_SECRET.search(name) or _is_path(value):
         return False
