@@ -45,7 +45,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--when-busy", choices=WHEN_BUSY, help="what to do if a turn is running (followUp)")
     parser.add_argument("--json", action="store_true", help="print the door's reply, as one line")
-    parser.add_argument("--no-stream", action="store_true", help="print only the final text, as into a file")
+    parser.add_argument(
+        "--stream",
+        action=argparse.BooleanOptionalAction,
+        help="print the draft as it comes, and then the final text if that differs (only on a terminal)",
+    )
 
 
 def main(args: argparse.Namespace) -> int:
@@ -79,8 +83,8 @@ def main(args: argparse.Namespace) -> int:
 class _Sending:
     def __init__(self, client: DoorClient, args: argparse.Namespace, screen: Screen) -> None:
         self._client, self._screen, self._commands = client, screen, commands_for(args)
-        # A file gets only the final text, since a draft that proves wrong must not stay in it.
-        self._streams = not (args.json or args.no_stream) and (sys.stdout.isatty() or not sys.stdout.seekable())
+        # A file or a pipe gets only the final text, since a draft that proves wrong cannot be taken back from it.
+        self._streams = not args.json and (sys.stdout.isatty() if args.stream is None else args.stream)
         text = _read_stdin() if args.text == "-" else args.text
         self._files = {upload_path(file): file for file in args.attach}
         content = [*(blocks_of(text) if text else ()), *map(file_block, self._files)] if self._files else text

@@ -8,9 +8,12 @@ import pytest
 
 from pidd_serve.cli.main import main
 from pidd_serve.client import events
+from pidd_serve.run.layout import Layout
+from pidd_serve.run.record import read_store
+from pidd_serve.store.reads import Reads
 from tests.clients.apps import SCRIPTED, token_file
 from tests.clients.terminal import Terminal
-from tests.support import HANG_S, cli
+from tests.support import HANG_S, cli, until
 from tests.support.instances import COMMAND, clean_env
 
 
@@ -67,8 +70,7 @@ def test_streaming_an_answer_downloads_none_of_the_history(runs, send, monkeypat
     runs.start().turn("earlier", "long ago")
     received, decode = [], events.decode
     monkeypatch.setattr(events, "decode", lambda data: received.append(data) or decode(data))
-    monkeypatch.setattr("sys.stdout.seekable", lambda: False)
-    assert send(runs.dir, "now") == (0, "echo: now\n", "")
+    assert send(runs.dir, "now", "--stream") == (0, "echo: now\n", "")
     assert "echo: now" in "".join(received) and "long ago" not in "".join(received)
 
 
@@ -86,7 +88,7 @@ def test_a_turn_that_is_queued_asked_and_replayed_after_a_kill_prints_its_answer
         assert (sending.wait(HANG_S), sending.stdout.read(), sending.stderr.read()) == (0, "one two three\n", "")
 
 
-def test_the_answer_streams_to_a_terminal_where_a_wrong_draft_is_erased_and_to_a_pipe(runs):
+def test_the_answer_streams_to_a_terminal_where_a_wrong_draft_is_erased_and_on_request_to_a_pipe(runs):
     runs.app(SCRIPTED).start()
     with Terminal("send", runs.dir, "revise draft") as terminal:
         terminal.until("and a 漢字 line")
@@ -96,11 +98,19 @@ def test_the_answer_streams_to_a_terminal_where_a_wrong_draft_is_erased_and_to_a
         terminal.until("one")
         terminal.type("\x03")
         assert terminal.wait() == 130 and b"--request-id left" in terminal.output
-    with spawn(runs.dir, "slow piped", "--request-id", "left") as sending:
+    with spawn(runs.dir, "slow piped", "--request-id", "left", "--stream") as sending:
         assert sending.stdout.read(4) == "one "
         runs.open_gate("piped")
         runs.open_gate("piped-end")
         assert sending.communicate(timeout=HANG_S) == ("two three\n", "")
+
+
+def test_a_pipe_gets_no_draft_that_proves_wrong(runs):
+    runs.app(SCRIPTED).start()
+    with spawn(runs.dir, "revise draft") as sending:
+        until(lambda: read_store(Layout(runs.dir), Reads.partial_pieces), "the draft is stored")
+        runs.open_gate("draft")
+        assert sending.communicate(timeout=HANG_S) == ("the final text\n", "")
 
 
 @pytest.mark.parametrize("page", [b"<html>", b"{}"])
