@@ -91,12 +91,30 @@ def test_a_message_is_held_back_from_another_run_at_its_address(runs, open_tab, 
     tab.shows(".assistant", "echo: for this one", "echo: my secret")
 
 
-@pytest.mark.parametrize("name", ["other", "elsewhere/run"])
-def test_nor_does_it_go_there_when_the_page_has_not_noticed_the_change(runs, open_tab, proxy_to, name):
+def open_before_its_first_status(open_tab, proxy):
+    proxy.swallow("GET /status")
+    tab = open_tab(proxy.address, clock=True)
+    tab.until(lambda: proxy.struck)
+    return tab
+
+
+def test_a_message_that_is_typed_before_the_first_status_names_its_run_too(runs, open_tab, proxy_to):
+    door = runs.start()
+    tab = open_before_its_first_status(open_tab, proxy_to(door))
+    tab.send("early")
+    tab.shows(".assistant", "echo: early")
+    assert tab.sent_to("/submit")[0].headers["pidd-store"] == door.http.get("/status").headers["pidd-store"]
+
+
+@pytest.mark.parametrize("name, early", [("other", False), ("elsewhere/run", False), ("elsewhere/run", True)])
+def test_nor_does_it_go_there_when_the_page_has_not_noticed_the_change(runs, open_tab, proxy_to, name, early):
     door = runs.start()
     door.turn("r", "before")
     proxy = proxy_to(door)
-    tab = open_tab(proxy.address, clock=True).in_state("Ready")
+    if early:
+        tab = open_before_its_first_status(open_tab, proxy)
+    else:
+        tab = open_tab(proxy.address, clock=True).in_state("Ready")
     proxy.silence()
     door.kill()
     runs.dir = runs.root / name

@@ -82,8 +82,13 @@ function stopAwaiting(sent) {
 async function deliver(sent) {
   const { signal } = (sent.control = new AbortController());
   const door = aim(sent.target);
+  const attempt = async (ended) => {
+    // Which run it goes to must outlast a reload, and may be known only now.
+    if (!sent.target.run) await door.check(ended, () => outbox.includes(sent) && keep(sent));
+    await door.post("submit", sent.body, ended);
+  };
   try {
-    await insist((ended) => door.post("submit", sent.body, ended), { signal, onRetry: () => markSlow(sent) });
+    await insist(attempt, { signal, onRetry: () => markSlow(sent) });
     // It stays on the page until the stream shows it.
     Object.assign(sent, { taken: true, slow: false });
     lastingStorage.set(KEPT + sent.body.requestId, null);
