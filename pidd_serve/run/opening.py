@@ -17,7 +17,7 @@ from pidd_serve.run.children import Children
 from pidd_serve.run.copies import Cause, Evidence
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.lock import DirectoryLock
-from pidd_serve.run.record import is_alive, this_holder
+from pidd_serve.run.record import this_holder
 from pidd_serve.run.run import Run
 from pidd_serve.run.state import OpenRun
 from pidd_serve.run.witness import Progress, Witness, mark_restored
@@ -177,7 +177,7 @@ def _examine(layout: Layout) -> tuple[Evidence | None, Cause | None]:
         return None, None
     evidence = Evidence(layout)
     cause, holder = outside.checked_read(layout.store, lambda reads: (evidence.cause(reads), reads.run().holder))
-    if cause and holder and is_alive(holder):  # The children on record are the original's, and no orphans.
+    if cause and holder and outside.is_alive(holder):  # The children on record are the original's, and no orphans.
         layout.children.unlink(missing_ok=True)
     return evidence, cause
 

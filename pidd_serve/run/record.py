@@ -48,7 +48,7 @@ def record_of(layout: Layout, reads: Reads, restored: Cause | None) -> RunRecord
     run, holder = reads.run(), None
     if run.holder:
         # A copy's holder is the original's.
-        address, alive = (None, False) if restored else (run.address, is_alive(run.holder))
+        address, alive = (None, False) if restored else (run.address, outside.is_alive(run.holder))
         holder = Holder(pid=run.holder["pid"], boot=run.holder["boot"], address=address, alive=alive)
     return RunRecord(
         run=run.name or layout.dir.name,
@@ -121,11 +121,6 @@ def stored_wake_at(reads: Reads, restored: Cause | None, *, attended: bool) -> i
 def this_holder() -> StoredHolder:
     me = system.process(os.getpid())
     return {"pid": os.getpid(), "boot": system.boot_id(), "started": me.started if me else None}
-
-
-def is_alive(holder: StoredHolder) -> bool:
-    found = system.process(holder["pid"]) if holder["boot"] == system.boot_id() else None
-    return found is not None and found.started == holder["started"] and not found.zombie
 
 
 def _find(reads: Reads, request_id: str) -> Request | None:

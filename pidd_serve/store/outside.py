@@ -5,24 +5,47 @@ from __future__ import annotations
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from pidd_serve.errors import BadStoreError, UnavailableError
 from pidd_serve.limits import WRITE_LOCK_WAIT_S
+from pidd_serve.protocol.records import StoredHolder
 from pidd_serve.store import migrations, schema
 from pidd_serve.store.counters import Counters
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.tx import Tx
-from pidd_serve.util import clock
+from pidd_serve.util import clock, system
 
 T = TypeVar("T")
 
 
 def read(path: Path, query: Callable[[Reads], T]) -> T:
     """Run `query` on one committed state of the store, whether or not an instance holds it."""
-    return read_raw(path, lambda db: query(Reads(db)))
+
+    def look(db: sqlite3.Connection) -> T:
+        reads = Reads(db)
+        _sync_if_abandoned(path, reads)
+        return query(reads)
+
+    return read_raw(path, look)
+
+
+def _sync_if_abandoned(path: Path, reads: Reads) -> None:
+    """A live writer shows a commit only once it is synced. One that died in between has left it for us to find."""
+    log = schema.log_of(path)
+    if log.exists() and not ((holder := reads.run().holder) and is_alive(holder)):
+        # It may have been folded in since, or be on a disk that takes no writes. SQLite has no lock on it to lose.
+        with suppress(OSError):
+            if log.stat().st_size:
+                system.sync_path(log)
+                system.sync_path(log.parent)
+
+
+def is_alive(holder: StoredHolder) -> bool:
+    found = system.process(holder["pid"]) if holder["boot"] == system.boot_id() else None
+    return found is not None and found.started == holder["started"] and not found.zombie
 
 
 def check(path: Path) -> None:

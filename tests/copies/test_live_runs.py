@@ -1,5 +1,6 @@
 """Copies of runs that real processes are serving."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,9 @@ import threading
 import pytest
 
 from pidd_serve import read_run_status
+from pidd_serve.run.layout import Layout
+from pidd_serve.store.schema import log_of
+from tests.copies.shop import command
 from tests.support import cli, is_alive, until
 
 pytestmark = pytest.mark.slow
@@ -121,3 +125,14 @@ def test_after_a_move_the_old_place_refuses_and_only_the_new_place_pays(runs):
     assert (again.wait(), "was moved to" in again.log()) == (65, True)
     runs.start(dir=runs.root / "new").until_state("r1", "done")
     assert runs.notes("paid") == ["order"]
+
+
+@pytest.mark.parametrize("words", [["log"], ["status"]])
+def test_a_reader_syncs_what_a_crash_has_left_and_not_what_is_live(runs, monkeypatch, words):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.append(os.fstat(fd).st_ino))
+    door = runs.start()
+    door.turn("r", "hello")
+    assert (command(*words, runs.dir), synced) == (0, [])
+    door.kill()
+    assert command(*words, runs.dir) == 0 and log_of(Layout(runs.dir).store).stat().st_ino in synced
