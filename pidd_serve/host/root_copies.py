@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable
-from pathlib import Path
 
 from pidd_serve.errors import BadStoreError, PiddError
 from pidd_serve.host import registry
@@ -45,6 +44,7 @@ def back_up_root(source: Root, target: Root, copier: TreeCopier) -> list[PiddErr
         if deleted.get(name):
             creation.remove(target.runs / name)
     _write_names(target, deleted, source, copier)
+    _write_unconfirmed_set(source, target)
     system.sync_path(target.runs)
     return list(filter(None, tried.values()))
 
@@ -70,10 +70,17 @@ def _back_up(source: Layout, target: Layout, copier: TreeCopier) -> PiddError | 
     return BadStoreError(f"The files of {source.dir} were copied as they are. {error.message}")
 
 
+def _write_unconfirmed_set(source: Root, target: Root) -> None:
+    """A copy must remember that other hosts may hold runs, but not their confirmations: the set may have changed."""
+    if membership := read_membership(source):
+        write_membership(target, membership._replace(confirmed=frozenset()))
+
+
 def mark_root(root: Root) -> None:
     with root.claim():
-        for cache in _caches(root):
+        for cache in root.index_files():
             cache.unlink(missing_ok=True)
+        _write_unconfirmed_set(root, root)
         for layout in map(root.run, _runs_in(root)):
             lock = DirectoryLock(layout)
             try:
@@ -130,19 +137,14 @@ def _move_runs(source: Root, target: Root, on_copied: Callable[[int], object]) -
 
 
 def _copy_frame(source: Root, target: Root, copier: TreeCopier) -> None:
-    """All but the runs and their names."""
-    own = source.runs, source.names, source.lock, source.trash, source.transit, source.address
-    left_out = {path.name for path in (*own, *_caches(source), *of_the_place(Layout(source.dir)))}
+    """All but the runs, their names, their index and the record of the set."""
+    own = source.runs, source.names, source.lock, source.trash, source.transit, source.address, source.peers
+    left_out = {path.name for path in (*own, *source.index_files(), *of_the_place(Layout(source.dir)))}
     target.runs.mkdir(0o700)
     target.lock.touch(0o600)
     copier.copy(source.dir, target.dir, lambda name: name.removesuffix(".new") in left_out)
     for path in (target.runs, target.lock, target.dir):
         copier.give(path, source.dir.stat())
-
-
-def _caches(root: Root) -> list[Path]:
-    """What a host finds out again: the index from its runs, and its standing from its peers."""
-    return [*root.index_files(), root.peers]
 
 
 def _runs_in(root: Root) -> list[str]:

@@ -46,6 +46,7 @@ class Root:
         self.address = self.dir / "address"  # Where the host last listened.
         self.lock = self.dir / "host.lock"
         self.peers = self.dir / "peers.json"  # The set that the host is one of.
+        self.id = self.dir / "host.id"  # What tells this directory from the others of that set.
         self.transit = self.dir / "transit"  # Forks on their way to or from a peer.
 
     @classmethod
@@ -97,7 +98,7 @@ class Root:
 
     def contents(self) -> list[Path]:
         """All that the host keeps here."""
-        of_a_set = [self.peers, self.transit, *self.inherited_names().values()]
+        of_a_set = [self.peers, self.id, self.transit, *self.inherited_names().values()]
         return [self.runs, self.trash, self.names, *self.index_files(), self.token, self.address, self.lock, *of_a_set]
 
     def run(self, name: str) -> Layout:

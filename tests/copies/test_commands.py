@@ -14,8 +14,10 @@ import pytest
 
 from pidd_serve import PiddError, open_run, read_run_status
 from pidd_serve.cli.terminal_ui import progress
+from pidd_serve.host.peers.membership import read_membership
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.lock import DirectoryLock
+from pidd_serve.run.root import Root
 from pidd_serve.run.trees import TreeCopier
 from pidd_serve.store import outside
 from tests.copies.shop import command, fate, make_run
@@ -224,3 +226,18 @@ def test_long_work_shows_a_bar_at_a_terminal_and_nowhere_else(run, tmp_path, mon
         while shown.count(b"\x1b[K") < 2 or not shown.endswith(b"\x1b[K"):  # It is erased at the end.
             shown += screen.read(4096)
     assert b"backing up" in shown and b"% [#" in shown and b" KiB of " in shown
+
+
+def test_a_hosts_copy_remembers_its_peers_but_asks_them_again(tmp_path):
+    root, both = Root(tmp_path / "root"), frozenset({0, 1})
+    root.claim().close()
+    root.names.touch()
+    root.peers.write_text(
+        '{"peers": ["http://a", "http://b"], "index": 0, "confirmed": [0, 1], "holders": [1], "emptied": []}'
+    )
+    before = read_membership(root)
+    assert command("backup", root.dir, tmp_path / "backup") == 0
+    assert command("restore", tmp_path / "backup", tmp_path / "new") == 0
+    assert read_membership(root).confirmed == both and command("restore", "--in-place", root.dir) == 0
+    for copy in (Root(tmp_path / "new"), root):
+        assert read_membership(copy) == before._replace(confirmed=frozenset())
