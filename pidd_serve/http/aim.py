@@ -12,7 +12,7 @@ from pidd_serve.http.door_call import DoorCall
 async def store_tag(call: DoorCall) -> bytes:
     """Tells two runs with one id apart, and says nothing else. It outlasts restarts, but not a move or a restore."""
     identity = await call.instance.view(lambda reads: reads.identity())
-    telling = [born_ns or inode for inode, born_ns in identity or ()]  # As `Birth.same_file` compares them.
+    telling = [birth[1] or birth for birth in identity or ()]  # Its birth time if it has one, as in `Birth.same_file`.
     return hashlib.sha256(repr(telling).encode()).hexdigest()[:16].encode()
 
 

@@ -39,14 +39,23 @@ class Evidence:
         run = reads.run()
         if self.seen.is_marked:
             return "marked"
-        if self.seen.is_copy or not self._is_original(reads.identity()):
+        if self.seen.is_copy or not self._is_original(reads):
             return "copied"
         return "older" if Progress(run.generation, reads.newest_id(), run.holder is None) < self.seen.progress else None
 
-    def _is_original(self, recorded: list[list[int]] | None) -> bool:
-        if recorded is None:
-            return not self._shows_copying()
+    def _is_original(self, reads: Reads) -> bool:
+        if (recorded := reads.identity()) is None:
+            return not (self._is_newer_than_its_content(reads) or self._shows_copying())
         return all(Birth(*then).same_file(now) for then, now in zip(recorded, self.identity, strict=True))
+
+    def _is_newer_than_its_content(self, reads: Reads) -> bool:
+        """For a directory that 0.1.0 has served. The first entry counts too, since the clock may have been set back."""
+        run = reads.run()
+        if not (run.generation and self._layout.lock.exists()):
+            return False
+        first = reads.entries(after=0, limit=1)
+        written_ms = max(run.changed_at, reads.newest_entry_time(), *(entry["at"] for entry in first))
+        return self.identity[-1].at_ns // 10**6 > written_ms
 
     def _shows_copying(self) -> bool:
         """A store has no identity until this release has opened it. Most ways to copy one leave a trace even so."""

@@ -3,8 +3,9 @@
 It is one line in a file outside store/, rewritten after each commit and never synced. It may lag behind the store or
 be lost, and is then no evidence. It is never ahead of it.
 
-The line also holds the file's own birth, and each open and each release make a new file. So when a whole backup is
-copied over the directory, which keeps every inode, the line that it brings names another file.
+The line also holds the file's own birth. Each open and each release make a new file, and so does a commit that comes
+after the file may have been copied. So when a whole backup is copied over the directory, which keeps every inode, the
+line that it brings names another file.
 """
 
 from __future__ import annotations
@@ -13,15 +14,18 @@ import binascii
 import contextlib
 import os
 import struct
+import time
 from typing import Final, NamedTuple
 
 from pidd_serve.run.layout import Layout
 from pidd_serve.util import system
 from pidd_serve.util.births import Birth, birth_of
 
-_FIELDS: Final = struct.Struct(">QQ?Qq")
+_FIELDS: Final = struct.Struct(">QQ?QqI")
 _MAX_LINE_BYTES: Final = 128
 _MARK: Final = Birth(0, 0)  # No file's.
+# A copy shows in the file's time of access, except under `noatime`. For that case, no file is used longer than this.
+_RENEW_AFTER_S: Final = 10.0
 
 
 class Progress(NamedTuple):
@@ -64,9 +68,13 @@ class Witness:
         self._fd: int | None = None
 
     def renew(self, progress: Progress, *, sync: bool = False) -> None:
+        fd = _replace(self._layout, progress, None, sync=sync)
         self.close()
-        self._fd = _replace(self._layout, progress, None, sync=sync)
-        self._progress, self._birth = progress, birth_of(self._fd)
+        self._fd, self._progress, self._birth = fd, progress, birth_of(fd)
+        self._renew_at = time.monotonic() + _RENEW_AFTER_S
+        with contextlib.suppress(OSError):
+            os.utime(fd, (0, time.time()))  # So that any read moves the time of access, even under `relatime`.
+        self._accessed_ns = os.fstat(fd).st_atime_ns
 
     def advance(self, newest_entry: int) -> None:
         """Call it once that entry is on disk."""
@@ -74,6 +82,8 @@ class Witness:
             self._progress = Progress(self._progress.generation, newest_entry)
             with contextlib.suppress(OSError):
                 os.pwrite(self._fd, _line(self._progress, self._birth), 0)
+                if os.fstat(self._fd).st_atime_ns != self._accessed_ns or time.monotonic() > self._renew_at:
+                    self.renew(self._progress)
 
     def close(self) -> None:
         fd, self._fd = self._fd, None

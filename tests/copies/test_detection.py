@@ -9,13 +9,16 @@ from contextlib import closing
 import pytest
 
 from pidd_serve import fork_run, open_run
+from pidd_serve.run import witness
 from pidd_serve.run.layout import Layout
+from pidd_serve.run.record import read_judged
 from pidd_serve.store.audit import audit
 from pidd_serve.testing import TestRun
 from pidd_serve.util import births
+from pidd_serve.util.clock import now_ms
 from tests.proof.stored import situations
-from tests.proof.stored.make import restore
-from tests.support.files import adopt, clone
+from tests.proof.stored.make import as_served_here, restore
+from tests.support.files import adopt, clone, sql
 
 
 @pytest.fixture
@@ -152,7 +155,7 @@ async def test_a_mount_that_renumbers_its_files_or_stops_showing_birth_times_is_
         patch.setattr(births, "_birth_time_ns", lambda file: 0)
         assert await causes(tmp_path / "run") == []
     assert await causes(tmp_path / "run") == []
-    monkeypatch.setattr(births, "Birth", lambda inode, at_ns, real=births.Birth: real(inode + 1, at_ns))
+    monkeypatch.setattr(births, "Birth", lambda inode, *rest, real=births.Birth: real(inode + 1, *rest))
     assert await causes(tmp_path / "run") == []
 
 
@@ -163,6 +166,37 @@ async def test_without_birth_times_a_copy_is_told_by_its_inodes(tmp_path, monkey
     assert (await causes(tmp_path / "copy"), await causes(tmp_path / "new")) == (["copied"], [])
 
 
+async def test_without_birth_times_a_copy_that_gets_its_originals_inode_numbers_is_told_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(births, "_birth_time_ns", lambda file: 0)
+    if not births.birth_of(tmp_path).generation:
+        pytest.skip("this file system keeps no generations")
+    monkeypatch.setattr(births, "Birth", lambda inode, *rest, real=births.Birth: real(7, *rest))
+    assert (await causes(tmp_path / "run"), await causes(tmp_path / "run")) == ([], [])
+    sh("cp -a run copy; chown -R $(id -u) run; mv run new", tmp_path)
+    assert (await causes(tmp_path / "copy"), await causes(tmp_path / "new")) == (["copied"], [])
+
+
+@pytest.mark.parametrize("noatime", [False, True])
+@pytest.mark.parametrize("put_back", [False, True])
+async def test_a_live_copy_that_is_written_over_every_file_after_a_crash_is_told(
+    tmp_path, shop, monkeypatch, noatime, put_back
+):
+    if noatime:
+        monkeypatch.setattr(witness, "_RENEW_AFTER_S", -1)
+    elif os.statvfs(tmp_path).f_flag & os.ST_NOATIME:
+        pytest.skip("this file system does not note reads")
+    async with TestRun(shop, tmp_path / "run", replay=False) as run:
+        await run.turn("a", request_id="a")
+        sh("cp -a run old" + "; touch -a -d @0 run/store.seen" * noatime, tmp_path)
+        await run.answer("yes")
+        sh("cp -a run crashed; ln run/store.seen seen", tmp_path)
+    # Every file as a crash at that point would have left it, under its own inode.
+    sh("mv seen run/store.seen; cp -a crashed/store/. run/store/", tmp_path)
+    if put_back:
+        sh("cp -a old/. run/", tmp_path)
+    assert await causes(tmp_path / "run") == ["copied"] * put_back
+
+
 async def test_a_fork_is_no_restore_even_of_a_copy(tmp_path):
     await causes(tmp_path / "run")
     sh("cp -a run copy", tmp_path)
@@ -170,11 +204,23 @@ async def test_a_fork_is_no_restore_even_of_a_copy(tmp_path):
     assert await causes(tmp_path / "fork") == []
 
 
-@pytest.mark.parametrize("copy", [vacuum_into, shutil.copytree])
+def cp_r(source, target):
+    subprocess.run(["cp", "-r", source, target], check=True)
+
+
+async def test_a_store_of_the_released_format_is_no_copy_although_the_clock_was_set_back(tmp_path):
+    dir = as_served_here(restore("0.1.0/queue", tmp_path / "run"))
+    sql(
+        dir, f"UPDATE entries SET json = json_set(json, '$.at', {now_ms()}) WHERE id = 1; UPDATE run SET changed_at = 1"
+    )
+    assert read_judged(Layout(dir), lambda reads, restored: restored) is None
+
+
+@pytest.mark.parametrize("copy", [vacuum_into, shutil.copytree, cp_r])
 async def test_a_copy_of_a_store_of_the_released_format_is_held_too(tmp_path, copy):
-    original = restore("0.1.0/queue", tmp_path / "run")
+    original = as_served_here(restore("0.1.0/queue", tmp_path / "run"))
     born_ns = births.birth_of(Layout(original).store).at_ns
-    if copy is shutil.copytree and not born_ns:
+    if copy is not vacuum_into and not born_ns:
         pytest.skip("this file system keeps no birth times")
     os.utime(Layout(original).store, ns=(born_ns, born_ns))
     sh("sleep 0.02", tmp_path)  # A file's times tick only every few milliseconds.

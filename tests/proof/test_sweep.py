@@ -12,7 +12,7 @@ from pidd_serve.run.layout import Layout
 from pidd_serve.store import outside
 from tests.proof.keeper import Keeper
 from tests.proof.ledger import Journal
-from tests.proof.stored.make import HERE, restore
+from tests.proof.stored.make import HERE, as_served_here, restore
 from tests.proof.story import CHAPTERS, TURNS_APP, answer_of, finish
 from tests.support import Runs, cli, until
 from tests.support.files import clone, contents
@@ -137,7 +137,7 @@ def test_a_run_opens_after_a_fault_at_any_point_of_its_migration(faults, tmp_pat
     entries, rows = Journal(stored).entries, what_is_migrated(stored)
     for fault in faults(state):
         with contextlib.closing(Runs(fault.root)) as runs:
-            first = runs.spawn(*app, env=fault.env)
+            first = runs.spawn(*app, dir=as_served_here(runs.dir), env=fault.env)
             until(lambda: first.process.poll() is not None or " serving  " in first.log())  # noqa: B023
             code = first.stop()
             if fault.lines():

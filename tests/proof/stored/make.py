@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pidd_serve.run.layout import Layout
 from pidd_serve.store.schema import FORMAT
+from pidd_serve.util.clock import now_ms
 from tests.support import Runs
 from tests.support.files import sql
 from tests.support.tools import ROOT
@@ -51,6 +52,13 @@ def restore(name, dir):
     """Put a stored run, such as `format-1` or `0.1.0/asking`, in a directory."""
     (dir / "store").mkdir(parents=True)
     sql(dir, "PRAGMA synchronous = OFF;" + (HERE / f"{name}.sql").read_text())
+    return dir
+
+
+def as_served_here(dir):
+    """A stored run was written long before its file was made, which tells a copy. An original is written after."""
+    Layout(dir).lock.touch()
+    sql(dir, f"PRAGMA synchronous = OFF; UPDATE run SET changed_at = {now_ms()}")
     return dir
 
 
