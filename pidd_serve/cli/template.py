@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import re
 import socket
 import sys
 from typing import NoReturn
 
 from pidd_serve.access.secrets import Secrets
 from pidd_serve.cli.flags import INSTANCE_FLAGS, add_flags, options_from, settings
-from pidd_serve.cli.harness import HARNESS_FLAGS, app_from
+from pidd_serve.cli.harness import HARNESS_FLAGS, app_from, harness_settings
 from pidd_serve.door.app import App
 from pidd_serve.host.options import host_options
 from pidd_serve.http.access import check_sandbox
+from pidd_serve.process.hosted.sources import Sources
 from pidd_serve.process.hosted.template import Template
 from pidd_serve.run.root import Root
 from pidd_serve.util import logs
@@ -35,7 +37,8 @@ def main(fd: str, mode: str, *words: str) -> NoReturn:
         note = {"note": "no harness was named, so this one only echoes"} if app.harness == "echo" else {}
         return app, {"harness": app.harness, **note, **sandbox}
 
-    Template(control, load).run(preload=mode == "preload")
+    package = re.split("[.:]", harness_settings(args)[1].get("app", "").strip())[0]
+    Template(control, load, Sources(package)).run(preload=mode == "preload")
 
 
 if __name__ == "__main__":

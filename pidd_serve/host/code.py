@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
-import importlib.util
-import os
 from typing import Final
 
 from pidd_serve.errors import PiddError, UnavailableError
@@ -31,19 +28,15 @@ class Code:
         self.files: set[str] = set()  # The app's own, of every version that was tried.
         self.problem: str | None = None  # Why there is no template, after one has failed and the next did not load.
 
-    async def load(self) -> Template:
-        """A template with the app as it is on disk now. Raises `NotLoadedError`."""
-        # Python trusts cached bytecode if the source has the same size and was saved in the same second.
-        for file in self.files:
-            with contextlib.suppress(OSError):
-                os.unlink(importlib.util.cache_from_source(file))
+    async def load(self, sources: bytes | None = None) -> Template:
+        """A template with those sources, or else with the app as it is on disk now. Raises `NotLoadedError`."""
         try:
             try:
-                await (template := Template()).start(self._command, preload=self._fork)
+                await (template := Template(sources)).start(self._command, preload=self._fork)
             except UnsafeToForkError as unsafe:
                 remedy = "wakes are slower; do that work in on_open instead, or pass --no-fork"
                 logs.warning("each instance imports the app", cause=unsafe.message, note=remedy)
-                await (template := Template()).start(self._command, preload=False)
+                await (template := Template(sources)).start(self._command, preload=False)
         except NotLoadedError as error:
             self.files.update(error.files)
             raise
@@ -97,7 +90,7 @@ class Code:
 
     def _on_end(self, template: Template) -> None:
         if template is self.current and not self._closed:
-            logs.warning("template died", note="instances go on, and the app is loaded again from its files")
+            logs.warning("template died", note="instances go on, and the deployed code is loaded again")
             self._replace_template()
 
     def _replace_template(self) -> None:
@@ -108,7 +101,7 @@ class Code:
         pause = _FIRST_PAUSE_S
         while True:
             try:
-                return self.use(await self.load())
+                return self.use(await self.load(self.current.sources))
             except PiddError as error:
                 self.problem = f"The app cannot be loaded. {error.message}"
                 self._changes.notify()

@@ -24,6 +24,7 @@ _DRAINS_AT_ONCE: Final = 4
 _HELD_NAMED: Final = 5  # In the message. The reply lists them all.
 # Editors save by renaming, and bind mounts and network disks announce no change, so `--reload` looks.
 _RELOAD_LOOK_S: Final = 0.25
+_UNCHANGED: Final = "The old code goes on serving."
 
 
 class Deploys:
@@ -81,7 +82,7 @@ class Deploys:
         try:
             template = await self._code.load()
         except NotLoadedError as error:
-            message = f"The new code did not load. {error.message} {self._what_serves()}\n{error.trace}"
+            message = f"The new code did not load. {error.message} {_UNCHANGED}\n{error.trace}"
             raise DeployFailedError(message.strip()) from None
         try:
             return template, 0 if force else await self._check(template)
@@ -91,7 +92,7 @@ class Deploys:
 
     async def _check(self, template: Template) -> int:
         """Replay the waiting turns against the new code. Returns how many runs were looked at."""
-        advice = f"{self._what_serves()} Change the new code, or deploy with force."
+        advice = f"{_UNCHANGED} Change the new code, or deploy with force."
         try:
             await self._listing.catch_up()
             names = self._fleet.catalog.index.waiting(MAX_DEPLOY_CHECKS)
@@ -103,11 +104,6 @@ class Deploys:
             count = "a waiting turn" if len(held) == 1 else f"{len(held)} waiting turns"
             raise DeployFailedError("\n".join([f"The new code would hold {count}. {advice}", *named]), held)
         return len(names)
-
-    def _what_serves(self) -> str:
-        if self._code.current.preloaded:
-            return "The old code goes on serving."
-        return "Only live instances keep the old code: each new one imports the app from disk, and gets the new code."
 
     async def _retire(self, launch: ForkLaunch, few: asyncio.Semaphore) -> None:
         async with few:

@@ -46,6 +46,7 @@ class Process:
         self.line = Line()
         self.pid: int | None = None
         self.files: list[str] = []
+        self.sources: bytes | None = None  # If it has read the app from the disk.
         self.about: dict[str, str] = {}
         self._ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         died = NotLoadedError(AppError.code, "The process died before it had loaded the app. See the host's log.")
@@ -71,10 +72,13 @@ class Process:
     def on_forked(self, pid: int) -> None:
         self.pid = pid
 
-    def on_ready(self, protocol: int, files: list[str], about: dict[str, str]) -> None:
-        self.files, self.about = files, about
+    def on_pinned(self, files: list[str], sources: bytes) -> None:
+        self.files, self.sources = files, sources
+
+    def on_ready(self, protocol: int, about: dict[str, str]) -> None:
+        self.about = about
         if protocol != PROTOCOL:
-            self.on_not_loaded(AppError.code, "pidd-serve has been upgraded under this host. Restart it.", "", files)
+            self.on_not_loaded(AppError.code, "pidd-serve has been upgraded under this host. Restart it.", "", [])
         resolve(self._ready, None)
 
     def on_not_loaded(self, code: str, message: str, trace: str, files: list[str]) -> None:
@@ -93,12 +97,14 @@ class Template:
     _child: asyncio.subprocess.Process
     _control: socket.socket
 
-    def __init__(self) -> None:
+    def __init__(self, sources: bytes | None) -> None:
+        """`sources` are those of an earlier template. With none, it takes the app as it is on disk."""
+        self.sources = sources
         self._process = Process()
         self.ended = self._process.line.ended
         self.files: list[str] = []  # The app's own.
         self.about: dict[str, str] = {}  # The app, for the start-up line.
-        self.preloaded = False  # Otherwise each fork imports the app as it is on disk by then.
+        self.preloaded = False  # Otherwise each fork imports the app.
         self._tasks = Tasks()
         self._spares: deque[asyncio.Task[Process | PiddError]] = deque()
         self._refill: asyncio.TimerHandle | None = None
@@ -129,15 +135,19 @@ class Template:
             self._control.close()
             raise NotLoadedError("NOT_STARTED", f"Cannot start a process for the app: {error}.") from None
         try:
+            if preload:
+                self._process.line.send("load", self.sources)
             await self._process.until_ready()
-            self._fill()
+            self._spares.append(self._tasks.start(self._fork()))
             if isinstance(first := await self._spares[0], PiddError):
                 raise first
         except BaseException:
             self._process.kill()
             await self.close()
             raise
-        self.files, self.about = self._process.files + first.files, first.about
+        importer = self._process if preload else first
+        self.files, self.sources, self.about = importer.files, self.sources or importer.sources, first.about
+        self._fill()
 
     async def take(self) -> Process:
         """A fork that has the app, and waits for its job."""
@@ -213,6 +223,8 @@ class Template:
                 with theirs:
                     await fork.line.connect(ours)
                     socket.send_fds(self._control, [ORDER.pack(FORK)], [theirs.fileno()])
+                if not self.preloaded:
+                    fork.line.send("load", self.sources)
                 try:
                     await fork.until_ready()
                 except BaseException:

@@ -1,15 +1,18 @@
 """A host's template: what its forks share, and deploys."""
 
+import importlib.util
 import itertools
 import os
+import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.host.hosts import DESK, NO_PARKS, QUICK_PARKS, Host, refusal
+from tests.host.hosts import DESK, NO_PARKS, QUICK_PARKS, Host, children_of, refusal
 from tests.support.instances import Client, cli
+from tests.support.tools import missing
 from tests.support.waiting import is_alive, until
 
 pytestmark = pytest.mark.slow
@@ -78,7 +81,7 @@ def test_a_deploy_that_would_do_harm_changes_nothing(runs):
     assert host.metrics()['pidd_deploys_total{result="failed"}'] == 3
 
 
-def test_reload_follows_the_apps_files_and_health_follows_the_template(runs):
+def test_reload_follows_the_apps_files(runs):
     words = runs.root / "words.py"
     words.write_text("VERSION = 'v1'")
     runs.app(DESK.replace('VERSION = "v1"', "from words import VERSION"))
@@ -91,19 +94,76 @@ def test_reload_follows_the_apps_files_and_health_follows_the_template(runs):
     words.write_text("VERSION = (")
     until(lambda: "deploy failed" in host.log())
     assert answer(host, "bob") == "v2: hello"
-    os.kill(host.template_pid(), signal.SIGKILL)
-    until(lambda: host.http.get("/health").status_code == 503)
-    reply = host.run("new").submit("r1")
-    assert reply.status_code == 503 and "SyntaxError" in reply.text
-
     words.write_text("VERSION = 'v3'")
+    until(lambda: answer(host, "bob") == "v3: hello")
+
+
+# Every way to reach a module of the app's own: at the import or in a turn, by a statement, by name or by path.
+MODULES = """
+import importlib
+from eager import WORD
+if (HERE / "down").exists():
+    raise RuntimeError("no database")
+
+async def turn(t):
+    import lazy, loose.inner.deep
+    plugin = importlib.import_module("plugins." + t.text)
+    return " ".join(["v1", WORD, lazy.WORD, loose.inner.deep.WORD, plugin.WORD])
+
+app = App(hook=Turns(turn, replay=True))
+"""
+
+
+def write_modules(root, version):
+    for file in ("eager", "lazy", "loose/outer", "loose/inner/deep", "plugins/__init__", "plugins/hello"):
+        (root / file).parent.mkdir(exist_ok=True)
+        (root / f"{file}.py").write_text(f"WORD = {version!r}")
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-fork",)], ids=["fork", "no-fork"])
+def test_only_deployed_code_serves_whatever_is_on_disk(runs, flags):
+    write_modules(runs.root, "v1")
+    host = Host(runs.app(MODULES), *NO_PARKS, *flags, env={"PYTHONDONTWRITEBYTECODE": ""})
+    names = (f"run{number}" for number in itertools.count())
+
+    def answers():
+        """Of more new instances than there are spares."""
+        return {word for _ in range(3) for word in answer(host, next(names)).split()}
+
+    def kill_template():
+        deaths = host.log().count("template died")
+        os.kill(until(lambda: len(pids := children_of(host.process.pid)) == 1 and pids)[0], signal.SIGKILL)
+        until(lambda: host.log().count("template died") > deaths)
+
+    write_modules(runs.root, "v2")
+    runs.app(MODULES.replace("v1", "v2") + "import lazy; raise RuntimeError('a typo')")
+    reply = host.http.post("/deploy")
+    assert refusal(reply) == (422, "DEPLOY_FAILED") and "The old code goes on serving" in reply.text
+    assert answers() == {"v1"}
+
+    runs.app(MODULES.replace("v1", "v2"))
+    (runs.root / "eager.py").unlink()
+    (runs.root / "lazy").mkdir()
+    (runs.root / "lazy.py").rename(runs.root / "lazy" / "__init__.py")
+    shutil.rmtree(runs.root / "loose")
+    (runs.root / "down").touch()
+    kill_template()
+    until(lambda: host.http.get("/health").status_code == 503)
+    assert "no database" in host.run("refused").submit("r1").text
+    (runs.root / "down").unlink()
     until(lambda: host.http.get("/health").status_code == 200)
-    assert answer(host, "new") == "v3: hello"
+    assert answers() == {"v1"}
+
+    write_modules(runs.root, "v2")
+    assert host.http.post("/deploy").status_code == 200 and answers() == {"v2"}
 
 
 SHARING = """
-import atexit, logging, random, tempfile
+import atexit, logging, random, secrets, tempfile
 note("imported")
+LOG = open(HERE / "buffered.notes", "a")
+LOG.write("imported\\n")
+BY_CHANCE = [random.Random(seed) for seed in (os.urandom(8), secrets.randbits(64), time.time(), time.time_ns())]
 logging.basicConfig(filename=HERE / "app.log")
 SEEN, UNSEEDED, SEEDED, SCRATCH = [], random.Random(), random.Random(42), tempfile.TemporaryDirectory()
 
@@ -114,7 +174,10 @@ class Agent:
     async def __call__(self, t):
         SEEN.append(t.run.id)
         atexit.register(note, "exited")
-        return f"{SEEN} {os.path.isdir(SCRATCH.name)} {SEEDED.random()}|{UNSEEDED.random()}|{random.random()}"
+        LOG.flush()
+        self.scratch = tempfile.TemporaryDirectory(prefix="of-a-turn", dir=HERE)
+        drawn = "|".join(str(each.random()) for each in (UNSEEDED, random, *BY_CHANCE))
+        return f"{SEEN} {os.path.isdir(SCRATCH.name)} {SEEDED.random()}|{drawn}"
 
 app = App(hook=Turns(Agent(), replay=True))
 """
@@ -126,8 +189,41 @@ def test_the_app_is_imported_once_and_its_forks_share_nothing(runs):
     runs.reached("exited")
     second = answer(host, "b").split("|")
     assert first[0] == "['a'] True 0.6394267984578837" == second[0].replace("b", "a")
-    assert first[1] != second[1] and first[2] != second[2]
-    assert runs.notes("imported") == runs.notes("warmed") == [""]
+    assert not set(first[1:]) & set(second[1:])
+    assert runs.notes("imported") == runs.notes("warmed") == [""] and runs.notes("buffered") == ["imported"]
+    until(lambda: not list(runs.root.glob("of-a-turn*")), "each instance has cleared its own things away")
+
+
+NUMPY = """
+import numpy.random as np
+FIXED = [np.default_rng(42), np.default_rng(0x8C3C010CB4754C905776BDAC5EE7501), np.RandomState(1)]
+UNSEEDED, SEQUENCE = np.default_rng(), np.SeedSequence()
+BY_CHANCE = [np, UNSEEDED, *UNSEEDED.spawn(1), np.RandomState(), np.default_rng(time.time_ns())]
+
+async def turn(t):
+    later = [*UNSEEDED.spawn(1), np.default_rng(SEQUENCE)]
+    return {"fixed": [each.random() for each in FIXED], "free": [each.random() for each in BY_CHANCE + later]}
+
+app = App(hook=Turns(turn, replay=True))
+"""
+
+
+@pytest.mark.real
+def test_numpys_generators_differ_between_forks_unless_their_seed_is_fixed(runs):
+    if not importlib.util.find_spec("numpy"):
+        missing("numpy")
+    host = Host(runs.app(NUMPY))
+    first, second = (host.run(name).turn("r")["answer"]["data"] for name in "ab")
+    assert first["fixed"] == second["fixed"] and not set(first["free"]) & set(second["free"])
+    assert "each instance imports the app" not in host.log()
+
+
+def test_a_helper_that_the_import_started_does_not_keep_the_old_code_alive(runs):
+    helper = "import atexit; helper = subprocess.Popen(['sleep', '300']); atexit.register(helper.kill)"
+    host = Host(runs.app(f"{DESK}\n{helper}"))
+    old = host.processes()
+    assert host.http.post("/deploy").status_code == 200
+    until(lambda: not any(map(is_alive, old)), "the old template and its helper have gone")
 
 
 @pytest.mark.parametrize(
@@ -166,19 +262,17 @@ def test_a_spare_that_is_still_importing_ends_without_a_warning(runs):
 
 
 def test_health_follows_the_app_when_each_instance_imports_it(runs):
-    host, names = Host(runs.app(DESK), "--no-fork", *NO_PARKS), (f"run{number}" for number in itertools.count())
+    runs.app(f"{DESK}\nassert not (HERE / 'down').exists(), 'no database'")
+    host, names = Host(runs, "--no-fork", *NO_PARKS), (f"run{number}" for number in itertools.count())
     assert answer(host, "live") == "v1: hello"
-    runs.app(V2 + "raise RuntimeError('a typo')")
-    reply = host.http.post("/deploy")
-    assert refusal(reply) == (422, "DEPLOY_FAILED") and "Only live instances keep the old code" in reply.text
-    until(lambda: "a typo" in host.run(next(names)).submit("r1").text, "the spares are used up")
+    (runs.root / "down").touch()
+    until(lambda: "no database" in host.run(next(names)).submit("r1").text, "the spares are used up")
     until(lambda: host.http.get("/health").status_code == 503)
     assert answer(host, "live") == "v1: hello"
 
-    runs.app(V2)
+    (runs.root / "down").unlink()
     until(lambda: host.http.get("/health").status_code == 200)
-    assert answer(host, "new") == "v2: hello"
-    assert host.http.post("/deploy").status_code == 200 and answer(host, "live") == "v2: hello"
+    assert answer(host, "new") == "v1: hello"
 
 
 def test_a_sighup_during_the_first_import_is_not_lost(runs):

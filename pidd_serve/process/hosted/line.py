@@ -10,13 +10,13 @@ import asyncio
 import marshal
 import socket
 import struct
-from typing import Final, cast
+from typing import Any, Final, cast
 
 from pidd_serve.limits import KIB
 from pidd_serve.util.tasks import Changes, resolve
 
 # Raise it when a message changes. A deploy starts a template from what is installed now, under a front that is older.
-PROTOCOL: Final = 2
+PROTOCOL: Final = 3
 # What the front sends to a template: FORK, together with the new fork's line, or the id of a fork that is to be killed.
 ORDER: Final = struct.Struct("<I")
 FORK: Final = 0
@@ -28,6 +28,20 @@ _FAIR_SHARE_BYTES: Final = 32 * KIB
 def pack(name: str, *values: object) -> bytes:
     data = marshal.dumps((name, values))  # type: ignore[arg-type]
     return _LENGTH.pack(len(data)) + data
+
+
+def receive(sock: socket.socket) -> tuple[str, tuple[Any, ...]]:
+    """One message from a socket that blocks. It reads nothing of the next."""
+
+    def read(size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (piece := sock.recv(size - len(data), socket.MSG_WAITALL)):
+                raise ConnectionError("the line has ended")
+            data += piece
+        return data
+
+    return cast(tuple[str, tuple[Any, ...]], marshal.loads(read(*_LENGTH.unpack(read(_LENGTH.size)))))
 
 
 class Line(asyncio.Protocol):

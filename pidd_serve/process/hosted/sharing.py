@@ -5,20 +5,13 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import gc
+import io
 import os
-import random
 import stat
-import sys
 import threading
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Final
-from unittest import mock
 
 from pidd_serve.util import system
-
-# A seed that NumPy takes from the system has 128 bits. One that a person has typed is far shorter.
-_SYSTEM_SEED: Final = 2**96
 
 
 class Baseline:
@@ -42,40 +35,12 @@ class Baseline:
         return None
 
 
-class Generators:
-    """The random generators that the app has seeded from the system. Every fork would draw the same numbers."""
-
-    def __init__(self) -> None:
-        self._python: dict[int, random.Random] = {}
-        self._numpy: list[Any] = []
-
-    @contextlib.contextmanager
-    def collecting(self) -> Iterator[None]:
-        """A generator does not keep its seed, so only watching tells `Random()` from `Random(42)`."""
-        seed = random.Random.seed
-
-        def watched(generator: random.Random, a: Any = None, version: int = 2) -> None:
-            self._python.pop(id(generator), None)
-            if a is None:
-                self._python[id(generator)] = generator
-            seed(generator, a, version)
-
-        with mock.patch.object(random.Random, "seed", watched):
-            yield
-        if numpy := sys.modules.get("numpy.random"):
-            found = [each for each in gc.get_objects() if issubclass(type(each), numpy.BitGenerator)]
-            self._numpy = [each for each in found if _has_system_seed(each)]
-
-    def reseed(self) -> None:
-        for generator in self._python.values():
-            generator.seed()
-        for bits in self._numpy:
-            bits.state = type(bits)().state
-
-
-def _has_system_seed(bits: Any) -> bool:
-    entropy = getattr(getattr(bits, "seed_seq", None), "entropy", None)
-    return isinstance(entropy, int) and entropy >= _SYSTEM_SEED
+def flush_files() -> None:
+    """What the import has left in the buffer of a log would be written once by every fork."""
+    for each in gc.get_objects():
+        if type(each) in (io.TextIOWrapper, io.BufferedWriter):
+            with contextlib.suppress(OSError, ValueError):
+                each.flush()
 
 
 def _descriptors() -> dict[int, tuple[int, int]]:

@@ -10,11 +10,8 @@ import os
 import select
 import signal
 import socket
-import sys
-import sysconfig
-import traceback
+import weakref
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Final, NoReturn
 
 import uvloop
@@ -22,9 +19,11 @@ import uvloop
 from pidd_serve.door.app import App
 from pidd_serve.door.instance import Instance
 from pidd_serve.errors import AppError, PiddError
-from pidd_serve.process.hosted.line import ORDER, PROTOCOL, Line, pack
+from pidd_serve.process.hosted.generators import Generators
+from pidd_serve.process.hosted.line import ORDER, PROTOCOL, Line, pack, receive
 from pidd_serve.process.hosted.rehearsal import Practice, rehearse, remove_abandoned
-from pidd_serve.process.hosted.sharing import Baseline, Generators
+from pidd_serve.process.hosted.sharing import Baseline, flush_files
+from pidd_serve.process.hosted.sources import Sources
 from pidd_serve.process.hosted.spare import Spare
 from pidd_serve.process.hosted.warming import warm, warm_agents
 from pidd_serve.process.loop import exit_now, exit_soon, flush_output, run_to_end
@@ -40,10 +39,12 @@ _REHEARSED_TURNS: Final = 4
 
 
 class Template:
-    def __init__(self, control: socket.socket, load: Callable[[], tuple[App, dict[str, str]]]) -> None:
+    def __init__(
+        self, control: socket.socket, load: Callable[[], tuple[App, dict[str, str]]], sources: Sources
+    ) -> None:
         """`load` gives the app, and what the start-up line is to say about it."""
         self._about: dict[str, str] = {}
-        self._control, self._load = control, load
+        self._control, self._load, self._sources = control, load, sources
         self._app: App | None = None
         self._agents: list[Any] = []
         self._generators = Generators()
@@ -64,27 +65,32 @@ class Template:
             if hazard := baseline.hazard():
                 self._control.sendall(pack("unsafe", hazard))
                 exit_now(0)
+            flush_files()
         gc.collect()
         gc.freeze()  # Or a fork's collections would write to every page that it shares with us.
-        self._control.sendall(pack("ready", PROTOCOL, _source_files(), self._about))
+        self._control.sendall(pack("ready", PROTOCOL, self._about))
         self._fork_on_demand()
         with contextlib.suppress(ChildProcessError):
-            while True:
+            while self._wanted:  # Not for a helper that the import has started, which may be waiting for our exit.
                 self._note_exit(*os.wait())
         _exit()
 
     def _load_or_exit(self, report_to: socket.socket, *, warmed: bool) -> App:
+        _, (pinned,) = receive(report_to)
         try:
-            app, self._about = self._load()
-            if warmed:
-                self._agents = warm(app)
+            with self._sources.pinned(pinned):
+                app, self._about = self._load()
+                if warmed:
+                    self._agents = warm(app)
+            if pinned is None:
+                report_to.sendall(pack("pinned", self._sources.files(), self._sources.pack()))
             return app
         except PiddError as error:
             cause = error.__cause__ if isinstance(error, AppError) else None
             if cause:
                 logs.error("app failed", cause)
             trace = logs.traceback_of(cause) if cause else ""
-            report_to.sendall(pack("not_loaded", error.code, error.message, trace, _source_files(cause)))
+            report_to.sendall(pack("not_loaded", error.code, error.message, trace, self._sources.files()))
             exit_now(0)
 
     def _fork_on_demand(self) -> None:
@@ -137,8 +143,7 @@ class Template:
             signal.set_wakeup_fd(-1)
             for inherited in (self._control, *self._wakeup):
                 inherited.close()
-            # What the import set up, such as a temporary directory, is the template's to clear away.
-            atexit._clear()  # noqa: SLF001
+            _forget_exit_handlers()
             self._generators.reseed()
             sock.set_inheritable(False)
             _close_in_forks(sock.fileno())
@@ -164,7 +169,7 @@ class Template:
         spare = Spare(line, app, watch)
         line.deliver_to(practice := Practice(lambda: warm_agents(self._agents[:1])))
         await line.connect(sock)
-        line.send("ready", PROTOCOL, [] if self._app else _source_files(), self._about)
+        line.send("ready", PROTOCOL, self._about)
         await spare.run()
         await practice.finish()
         _exit()
@@ -183,20 +188,18 @@ def _close_in_forks(fd: int) -> None:
     os.register_at_fork(after_in_child=close)
 
 
+def _forget_exit_handlers() -> None:
+    """What the import set up, such as a temporary directory, is the template's to clear away."""
+    atexit._clear()  # noqa: SLF001
+    finalize: Any = weakref.finalize
+    for each in list(finalize._registry):  # noqa: SLF001
+        each.atexit = False
+    finalize._registered_with_atexit = False  # noqa: SLF001  Or nothing that the fork sets up would be cleared away.
+
+
 def _exit() -> NoReturn:
     """Run the app's exit handlers, but wait for none of its threads."""
     if atexit._ncallbacks():  # noqa: SLF001
         exit_soon()
         atexit._run_exitfuncs()  # noqa: SLF001
     exit_now(0)
-
-
-def _source_files(error: BaseException | None = None) -> list[str]:
-    """The app's own Python files: those that are loaded, and those that an import failed in."""
-    files = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
-    if error:
-        files += [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
-        files.append(error.filename if isinstance(error, SyntaxError) else None)
-    installed = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Path(__file__).parents[2]))
-    places = tuple(os.path.join(each, "") for each in installed)
-    return [file for file in files if isinstance(file, str) and file.endswith(".py") and not file.startswith(places)]
