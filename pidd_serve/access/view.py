@@ -6,7 +6,7 @@ The chat view lists what may be shown. So a new field, block, entry or event sta
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Final, TypeAlias
+from typing import Any, Final, TypeAlias, cast
 
 from pidd_serve.access.grants import Grant
 from pidd_serve.errors import PiddError
@@ -21,11 +21,15 @@ _Rule: TypeAlias = Callable[[Any], Any]  # Gives what may be shown of a value, o
 def _fields(*whole: str, **ruled: _Rule) -> _Rule:
     """An object with only the named fields, each either whole or as its rule shows it."""
 
+    names, parts = frozenset([*whole, *ruled]), tuple(ruled.items())
+
     def show(value: Json) -> Json:
-        shown = {name: value[name] for name in whole if name in value}
-        for name, rule in ruled.items():
-            if name in value and (part := rule(value[name])) is not _HIDDEN:
-                shown[name] = part
+        shown = {**value} if names.issuperset(value) else {name: value[name] for name in value if name in names}
+        for name, rule in parts:
+            if name in shown:
+                shown[name] = part = rule(shown[name])
+                if part is _HIDDEN:
+                    del shown[name]
         return shown
 
     return show
@@ -66,12 +70,13 @@ def _content(content: str | list[Json]) -> Any:
     return content if isinstance(content, str) else _BLOCKS(content)
 
 
+_USER_MESSAGE: Final = _fields("role", content=_content)
 # An `internal` message has the user's role, but the app wrote it for the model.
 # An assistant's message that has no text is shown empty, since it closes the one that a stream has seen start.
 _MESSAGE: Final = _by(
     "role",
     {
-        "user": lambda message: _HIDDEN if message.get("internal") else _fields("role", content=_content)(message),
+        "user": lambda message: _HIDDEN if message.get("internal") else _USER_MESSAGE(message),
         "assistant": _fields(
             "role", content=_content, stopReason=_one_of("length", "aborted", "error", otherwise="stop")
         ),
@@ -182,7 +187,7 @@ class View:
 
 class _ChatView(View):
     def record(self, record: Mapping[str, Any]) -> Mapping[str, Any]:
-        return dict(_RECORD(record))
+        return cast("Json", _RECORD(record))
 
     def status(self, status: Mapping[str, Any]) -> Mapping[str, Any]:
         return dict(_STATUS(status))
