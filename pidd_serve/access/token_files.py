@@ -55,6 +55,11 @@ def _read_tokens(path: StrPath) -> tuple[str, ...]:
         raise UsageError(f"The token file {path} is empty. Put a token in it, from `openssl rand -hex 32` say.")
     if len(data) > _MAX_FILE_BYTES:
         raise UsageError(f"The token file {path} is over {_MAX_FILE_BYTES} bytes. Check --token-file.")
+    if len(tokens) > 1 and any(token.startswith("#") for token in tokens):
+        raise UsageError(
+            f"The token file {path} has a line that starts with #. It cannot hold comments, since every line is a "
+            "root token. Remove that line."
+        )
     if not all(map(_is_token, tokens)):
         raise UsageError(
             f"The token file {path} must hold one token a line: up to {_MAX_TOKEN_CHARS} printable ASCII characters "

@@ -21,6 +21,8 @@ MIN_KEY_CHARS: Final = 32
 _ALGORITHM: Final = "HS256"
 _CACHED_TOKENS: Final = 1024
 _LATEST_EXPIRY: Final = 2**40  # Past any real date, and small enough for a timer.
+# Times from 2017 to 2128 in milliseconds, as JavaScript gives them. Read as seconds, they would make a token eternal.
+_MILLISECONDS: Final = range(15 * 10**11, 50 * 10**11)
 _HOW: Final = "Send the header 'Authorization: Bearer TOKEN'."
 
 
@@ -108,7 +110,7 @@ class Verifier:
             except jwt.ExpiredSignatureError:
                 raise expired_error() from None
             except jwt.PyJWTError as error:
-                raise UnauthorizedError(f"The token cannot be used: {str(error)[:200]}.") from None
+                raise UnauthorizedError(f"The token cannot be used: {str(error)[:200].rstrip('.')}.") from None
         return None
 
 
@@ -116,6 +118,8 @@ def _grant_of(claims: dict[str, Any]) -> Grant:
     for name in ("run", "scope", "sub"):
         if not isinstance(claims.get(name), str | None):  # PyJWT has refused a null in a required claim.
             raise UnauthorizedError(f"The token cannot be used: its {name} claim must be a string.")
+    if (expires := int(claims["exp"])) in _MILLISECONDS:
+        raise UnauthorizedError("The token cannot be used: its exp claim must be in seconds, not milliseconds.")
     names = claims["scope"].split()
     scopes = tuple(scope for scope in SCOPES if scope in names)
-    return Grant(scopes, claims["run"], claims.get("sub") or None, min(int(claims["exp"]), _LATEST_EXPIRY))
+    return Grant(scopes, claims["run"], claims.get("sub") or None, min(expires, _LATEST_EXPIRY))

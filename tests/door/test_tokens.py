@@ -116,6 +116,7 @@ def test_a_malformed_token_is_refused_with_its_cause():
         (signed(sub=7), "sub claim must be a string"),
         (signed(exp="soon"), "must be an integer"),
         (signed(exp=float("inf")), "must be an integer"),
+        (signed(exp=int(time.time() * 1000)), "not milliseconds"),
         (signed(nbf=int(time.time()) + 600), "not yet valid"),
         (signed(algorithm="HS512"), "alg value is not allowed"),
         ("a.b.c", "cannot be used"),
@@ -174,6 +175,13 @@ def test_the_command_prints_a_token_that_the_first_root_token_signed(runs):
     assert (grant := verify(done.stdout))[:3] == (("read", "signal"), "*", None) and grant.seconds_left() <= 601
     done = cli("token", "--token-file", path, "--run", "demo", "--scope", "admin")
     assert (done.returncode, done.stdout, "chat, read, approve" in done.stderr) == (2, "", True)
+
+
+@pytest.mark.parametrize("comment", ["#", "#old", f"#{OTHER}", "# until May"])
+def test_a_comment_in_a_token_file_never_becomes_a_root_token(runs, comment):
+    with pytest.raises(UsageError, match="cannot hold comments"):
+        tokens_for(write_tokens(runs, f"{ROOT}\n{comment}\n"))
+    assert tokens_for(write_tokens(runs, f"#{ROOT}\n")) == (f"#{ROOT}",)
 
 
 def test_a_token_is_rotated_with_no_client_locked_out(runs):
