@@ -30,7 +30,10 @@ for root; do
             [ -z "$name" ] || pidd-serve move "$root/runs/$name" "$(nth "$owner" "$@")/runs/$name"
         done
         # A host that leaves cannot tell the others that it is empty, or which names are deleted.
-        [ "$index" -lt "$size" ] || install -m 644 "$root/names.log" "$1/names.from-$index"
+        if [ "$index" -ge "$size" ]; then
+            was=$(sed -n 's/.*"index": \([0-9]*\).*/\1/p' "$root/peers.json" 2>/dev/null) || true
+            install -m 644 "$root/names.log" "$1/names.from-${was:-$index}"
+        fi
     else
         echo "move-runs: No host has served $root yet, so nothing is moved out of it." >&2
     fi

@@ -14,7 +14,8 @@ import pytest
 
 from pidd_serve import PiddError, open_run, read_run_status
 from pidd_serve.cli.terminal_ui import progress
-from pidd_serve.host.peers.membership import read_membership
+from pidd_serve.host.peers.membership import Membership, read_membership, write_membership
+from pidd_serve.host.peers.placement import PeerSet
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.lock import DirectoryLock
 from pidd_serve.run.root import Root
@@ -232,9 +233,8 @@ def test_a_hosts_copy_remembers_its_peers_but_asks_them_again(tmp_path):
     root, both = Root(tmp_path / "root"), frozenset({0, 1})
     root.claim().close()
     root.names.touch()
-    root.peers.write_text(
-        '{"peers": ["http://a", "http://b"], "index": 0, "confirmed": [0, 1], "holders": [1], "emptied": []}'
-    )
+    known = Membership.joining(PeerSet(("http://a", "http://b"), 0), "ours", None).knowing({"theirs": 1})
+    write_membership(root, known._replace(confirmed=both))
     before = read_membership(root)
     assert command("backup", root.dir, tmp_path / "backup") == 0
     assert command("restore", tmp_path / "backup", tmp_path / "new") == 0

@@ -1,5 +1,6 @@
 """A set that changes, and hosts that disagree on it. No run may come to exist twice."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from tests.host.hosts import refusal
 from tests.peers.sets import listed, names, submit
 from tests.support import until
 from tests.support.instances import cli
+from tests.support.tools import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -142,7 +144,7 @@ def test_a_smaller_set_that_is_started_too_early_creates_nothing_until_the_last_
     assert all(submit(http, name, wait=True).is_success for name in (first, deleted, last))
     assert http.delete(f"/runs/{deleted}").is_success
     hosts.stop()
-    (hosts.root(0) / "peers.json").unlink()  # As after a restore. Host 1 remembers for both.
+    (hosts.root(0) / "peers.json").unlink()  # Host 1 remembers for both.
 
     http = hosts.start(2)[0].http
     for name in (first, deleted, last):
@@ -169,6 +171,60 @@ def test_a_set_goes_on_without_a_host_that_never_had_a_run_or_whose_disk_is_lost
     assert refusal(submit(http, "new")) == WAITS
     (hosts.root(0) / "names.from-1").touch()
     assert submit(http, "new").is_success
+
+
+def swap(hosts, first, second):
+    """Two directories change indexes."""
+    for source, target in ((first, 4), (second, first), (4, second)):
+        hosts.root(source).rename(hosts.root(target))
+
+
+@pytest.mark.parametrize("by", ["hand", "script"])
+def test_a_set_that_loses_a_host_from_its_middle_waits_for_that_host(hosts, by):
+    http = hosts.start(3)[0].http
+    (of_the_leaver, deleted), (of_the_last,) = names(2, of3=1), names(of3=2, of2=0)
+    assert all(submit(http, name, wait=True).is_success for name in (of_the_leaver, deleted, of_the_last))
+    assert http.delete(f"/runs/{deleted}").is_success
+    hosts.stop()
+    swap(hosts, 1, 2)
+
+    if by == "hand":
+        move(hosts, of_the_last, 1, 0)  # It is now empty, which says nothing of the host that leaves.
+        http = hosts.start(2)[0].http
+        for name in (of_the_leaver, deleted):
+            assert refusal(reply := submit(http, name)) == WAITS and "Host 1 of the earlier set" in reply.text
+        hosts.stop()
+        move(hosts, of_the_leaver, 2, 1)
+    else:
+        env = {**os.environ, "PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+        subprocess.run([ROOT / "deploy/move-runs.sh", hosts.peers(2), *map(hosts.root, range(3))], env=env, check=True)
+    http = hosts.start(2)[0].http
+    until(lambda: all(hosts[index].http.get("/peers").json()["confirmed"] for index in (0, 1)))
+    assert {refusal(submit(http, name, "other")) for name in (of_the_leaver, of_the_last)} == {(422, "MISMATCH")}
+    assert refusal(submit(http, deleted)) == (410, "GONE")
+
+
+def test_a_host_that_comes_back_with_another_disk_starts_no_run_afresh(hosts):
+    http, (name,) = hosts.start(2)[0].http, names(of2=1)
+    assert submit(http, name, wait=True).is_success
+
+    def restart(change):
+        hosts[1].stop()
+        change()
+        hosts.start(2, only=[1])
+
+    restart(lambda: hosts.root(1).rename(hosts.root(2)))
+    assert refusal(reply := submit(http, name)) == WAITS and "names.from-1" in reply.text
+    (hosts.root(0) / "names.from-1").touch()  # The operator gives that disk up.
+    until(lambda: all(hosts[index].http.get("/peers").json()["confirmed"] for index in (0, 1)))
+
+    # It turns up after all, and is missed again when it next goes.
+    restart(lambda: swap(hosts, 1, 2))
+    (hosts.root(0) / "names.from-1").touch()
+    until(lambda: all(hosts[index].http.get("/peers").json()["confirmed"] for index in (0, 1)))
+    assert refusal(submit(http, name, "other")) == (422, "MISMATCH")
+    restart(lambda: hosts.root(1).rename(hosts.root(3)))
+    assert refusal(submit(http, name)) == WAITS and hosts.places() == {name: [3]}
 
 
 @pytest.mark.parametrize("flags", [("--index", "0"), ("--peers", "http://a,,http://b", "--index", "0")])

@@ -21,7 +21,7 @@ async def routes_alone(guard: Guard, fleet: Fleet, code: Code, listing: Listing,
     """It leaves the set for good if all the other hosts have been emptied."""
     catalog, root = fleet.catalog, fleet.catalog.root
     membership = read_membership(root)
-    if awaited := membership and membership.holders - root.inherited_names().keys():
+    if awaited := membership and {*membership.holders.values()} - {*membership.released, *root.inherited_names()}:
         return StrayRoutes(guard, fleet, code, listing, deploys, awaited)
 
     def leave(_: Iterable[int]) -> None:

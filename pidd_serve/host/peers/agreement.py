@@ -4,8 +4,8 @@ A host *confirms* by saying that it is in a set of our size, at the index where 
 another's. We create no run until every host has. Confirmations are stored, so that later a peer may be down. But a
 peer's newer answer always replaces its older one: the set may have changed, and changed back, while we were stopped.
 
-A host that has left the set cannot be asked. Whoever remembers that it held runs withholds its own confirmation, until
-one of us has been given that host's log of names.
+A host that has left the set cannot be asked. We tell each other of all who may hold runs, and create none while one of
+those is missing, until one of us has been given that host's log of names.
 """
 
 from __future__ import annotations
@@ -20,7 +20,14 @@ from pidd_serve.errors import PiddError, UnavailableError
 from pidd_serve.host.catalog import Catalog
 from pidd_serve.host.peers.holdings import Holdings, inherit
 from pidd_serve.host.peers.link import Link
-from pidd_serve.host.peers.membership import Membership, how_to_release, read_membership, write_membership
+from pidd_serve.host.peers.membership import (
+    Membership,
+    how_to_release,
+    read_id,
+    read_membership,
+    renew_id,
+    write_membership,
+)
 from pidd_serve.host.peers.placement import PeerSet
 from pidd_serve.protocol.wire import Json
 from pidd_serve.util import logs
@@ -45,11 +52,9 @@ class Agreement:
         self._peers, self._links, self._catalog, self._tasks = peers, links, catalog, tasks
         self._holdings = holdings
         self._process_id = secrets.token_hex(8)
-        self._stored = stored = read_membership(catalog.root)
-        same_set = stored and (len(stored.peers.urls), stored.peers.own) == (len(peers.urls), peers.own)
-        self._confirmed = stored.confirmed if stored and same_set else frozenset()
-        self._holders = stored.holders - {peers.own} if stored else frozenset()
-        self._emptied = self._past_the_end(stored.emptied if stored else ())
+        self._stored = read_membership(catalog.root)
+        with catalog.writing():
+            self._known = Membership.joining(peers, read_id(catalog.root) or renew_id(catalog.root), self._stored)
         self._why_not: dict[int, str] = {}
         self._round: asyncio.Task[None] | None = None
         self._next_round: asyncio.Task[None] | None = None
@@ -59,7 +64,7 @@ class Agreement:
 
     @property
     def complete(self) -> bool:
-        return self._asked and len(self._confirmed) == len(self._links)
+        return self._asked and self._known.settled()
 
     async def start(self) -> None:
         """Ask the peers, and have them ask us. So a set is complete by the time its last host says that it serves."""
@@ -88,16 +93,19 @@ class Agreement:
 
     async def standing(self) -> Json:
         """What we tell a peer, or an operator."""
+        known = self._known  # First, so that a host is not called empty without its names being counted.
         foreign = await self._holdings.foreign()
         return {
+            "id": known.seats[self._peers.own],
             "index": self._peers.own,
             "peers": list(self._peers.urls),
             "process": self._process_id,
             "misplaced": foreign.runs,
             "foreignNames": len(foreign.names) + len(self._catalog.root.inherited_names()),
             "holdsRuns": foreign.any_run,
-            "awaited": sorted(self._membership().awaited()),
-            "emptied": sorted(self._emptied),
+            "awaited": sorted(set(known.awaited().values())),
+            "holders": known.holders,
+            "emptied": sorted(known.emptied),
             "confirmed": self.complete,
             "waitingFor": self._waiting_for(),
         }
@@ -125,12 +133,13 @@ class Agreement:
 
     async def _ask_each(self) -> None:
         try:
-            await inherit(self._catalog, self._note_emptied)
+            await inherit(self._catalog, self._note_released)
             others = [link for link in self._links if link.index != self._peers.own]
             await asyncio.gather(*(self._note(link, self._ask_peer(link)) for link in others))
             await self._note(self._links[self._peers.own], self._ask_ourselves())
-            if len(self._confirmed) == len(self._links):
-                self._holders |= {link.index for link in others}
+            if self._known.settled():  # From now on any of them may create runs.
+                holders = {id: index for index, id in self._known.seats.items()}
+                self._known = self._known._replace(released=frozenset()).knowing(holders)
             self._store()
             self._asked = True
         except PiddError as error:
@@ -145,7 +154,8 @@ class Agreement:
         except UnavailableError as error:
             answer = _Answer(None, error.message)
         if answer.confirms is not None:
-            self._confirmed = self._confirmed | {link.index} if answer.confirms else self._confirmed - {link.index}
+            others = self._known.confirmed - {link.index}
+            self._known = self._known._replace(confirmed=others | {link.index} if answer.confirms else others)
         self._why_not[link.index] = answer.why_not
 
     async def _ask_peer(self, link: Link) -> _Answer:
@@ -160,10 +170,11 @@ class Agreement:
         if (size, index) != (len(self._links), link.index):
             advice = f"Give all {len(self._links)} hosts the same --peers, and each its own --index."
             return _Answer(False, f"{link.name} says that it is host {index} of {size}. {advice}")
-        if theirs["holdsRuns"]:
-            self._holders |= {link.index}
-        self._note_emptied(theirs["emptied"])
+        self._hear(link.index, theirs)
         await self._holdings.hand_over(link)
+        if theirs["id"] in self._known.emptied:
+            await link.ask("POST", "/peers/confirm")  # It then hears that from us.
+            return _Answer(False, f"{link.name} had left the set, and has yet to take a new id.")
         return self._judged(link, theirs)
 
     async def _ask_ourselves(self) -> _Answer:
@@ -183,28 +194,29 @@ class Agreement:
             return _Answer(False, f"{link.name} has misplaced runs ({count}). {advice}")
         if standing["foreignNames"]:
             return _Answer(False, f"{link.name} has yet to hand over the names of deleted runs.")
-        if awaited := set(standing["awaited"]) - self._emptied:
-            return _Answer(False, how_to_release(awaited))
         return _Answer(True)
 
-    def _note_emptied(self, indexes: Iterable[int]) -> None:
-        self._emptied |= self._past_the_end(indexes)
-        self._holders -= self._emptied
+    def _hear(self, index: int, theirs: Json) -> None:
+        holders = theirs["holders"] | ({theirs["id"]: index} if theirs["holdsRuns"] else {})
+        self._known = self._known.seating(index, theirs["id"]).knowing(holders, theirs["emptied"])
+        if self._known.seats[self._peers.own] in self._known.emptied:  # Or nobody would miss us if we left again.
+            with self._catalog.writing():
+                self._known = self._known.seating(self._peers.own, renew_id(self._catalog.root))
         self._store()
 
-    def _past_the_end(self, indexes: Iterable[int]) -> frozenset[int]:
-        return frozenset(index for index in indexes if index >= len(self._links))
+    def _note_released(self, indexes: Iterable[int]) -> None:
+        self._known = self._known.knowing(released=indexes)
+        self._store()
 
     def _waiting_for(self) -> list[str]:
-        unconfirmed = (link for link in self._links if link.index not in self._confirmed)
-        causes = (self._why_not.get(link.index) or f"{link.name} has not answered yet." for link in unconfirmed)
+        unconfirmed = (link for link in self._links if link.index not in self._known.confirmed)
+        causes = [self._why_not.get(link.index) or f"{link.name} has not answered yet." for link in unconfirmed]
+        if awaited := self._known.awaited():
+            causes.append(how_to_release(awaited.values()))
         return list(dict.fromkeys(causes))
 
-    def _membership(self) -> Membership:
-        return Membership(self._peers, self._confirmed, self._holders, self._emptied)
-
     def _store(self) -> None:
-        if (membership := self._membership()) != self._stored:
+        if self._known != self._stored:
             with self._catalog.writing():
-                write_membership(self._catalog.root, membership)
-            self._stored = membership
+                write_membership(self._catalog.root, self._known)
+            self._stored = self._known

@@ -28,6 +28,7 @@ _STANDING: Final = Operation(
     "peers",
     "This host's place in its set, and whether it may create runs.",
     _reply(
+        id={**STRING, "description": "Of its directory."},
         index=_COUNT,
         peers={"type": "array", "items": STRING},
         process={**STRING, "description": "Random, and new at each start."},
@@ -35,7 +36,12 @@ _STANDING: Final = Operation(
         foreignNames={**_COUNT, "description": "The names of deleted or missing runs that it has yet to hand over."},
         holdsRuns=_BOOLEAN,
         awaited={**_INDEXES, "description": "The hosts that have left the set, and may still hold runs."},
-        emptied={**_INDEXES, "description": "Those that have left it, and hold none."},
+        holders={
+            "type": "object",
+            "additionalProperties": _COUNT,
+            "description": "The ids of the other hosts that may hold runs, each with its last index.",
+        },
+        emptied={"type": "array", "items": STRING, "description": "The ids of those that have left, and hold none."},
         confirmed={**_BOOLEAN, "description": "Every host has said that it holds nothing of another's."},
         waitingFor={"type": "array", "items": STRING},
     ),
