@@ -49,7 +49,8 @@ class InstanceContext:
         self.lifespan = LifespanTask(self.tasks)
         self.worked_at = 0.0  # When work last ended, on the monotonic clock.
         self._opened_at = time.monotonic()
-        self._thread = threading.get_ident()
+        self._thread, self._handover = threading.get_ident(), threading.Lock()
+        self._from_threads: list[tuple[Callable[[Tx], object], bool]] = []
 
     def secrets(self) -> Secrets:
         """As of now, since the app may have added keys to the environment."""
@@ -59,8 +60,19 @@ class InstanceContext:
         """`Store.post`, from any thread."""
         if threading.get_ident() == self._thread:
             self.store.post(job, writes=writes)
-        elif not self.loop.is_closed():
-            self.loop.call_soon_threadsafe(lambda: self.store.post(job, writes=writes))
+            return
+        # Waking the loop is a system call, and hands it the interpreter. One serves all that come before it runs.
+        with self._handover:
+            if not self.loop.is_closed():
+                self._from_threads.append((job, writes))
+                if len(self._from_threads) == 1:
+                    self.loop.call_soon_threadsafe(self._post_from_threads)
+
+    def _post_from_threads(self) -> None:
+        with self._handover:
+            jobs, self._from_threads = self._from_threads, []
+        for job, writes in jobs:
+            self.store.post(job, writes=writes)
 
     def note_work_ended(self) -> None:
         self.worked_at = time.monotonic()

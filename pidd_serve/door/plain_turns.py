@@ -39,6 +39,7 @@ class PlainTurns:
         # What an abort has caught. A hook's `finally` rarely says so, and that must not make it `done`.
         self._aborted: set[Request] = set()
         self._run_aborted = False
+        self._counted_done: set[Request] = set()  # Open turns that the hook began after it had looked idle.
 
     def current(self) -> Request | None:
         return self._owner or next(iter(self._open.values()), None)
@@ -123,6 +124,8 @@ class PlainTurns:
             stored = tx.request(request_id)
             unstarted = stored and stored.status == "ACCEPTED" and stored.state is None and not stored.pruned
             request = stored if unstarted else None
+            if request is not None and not self._frozen:
+                self._counted_done.add(request)
         feed.start_run(tx, named or (request.request_id if request else caller))
         self._started_by, self._started_at, self._run_aborted = caller, tx.last_id, False
         if caller in self._owed_ends:
@@ -187,6 +190,9 @@ class PlainTurns:
         self._open.pop(request.request_id, None)
         tx.set_state(request, state or ("aborted" if request in self._aborted else "done"), "hook")
         self._aborted.discard(request)
+        if request in self._counted_done:
+            self._counted_done.remove(request)
+            self._context.store.counters.turns["done"] -= request.state == "done"  # In the job that has just added it.
         if request.state == "done" and self._context.partial.last_answer > since:
             request.answer = self._context.partial.last_answer
 

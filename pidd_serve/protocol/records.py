@@ -77,8 +77,8 @@ class TurnNotes(TypedDict, total=False):
     replay: bool  # Its last pass may be replayed.
     working: bool  # It shows as waiting, but has code running that a crash would cut.
     crashes: int  # In a row, with no step finished between them.
-    kept: int  # How many characters of the partial answer no replay will stream again.
-    cut: list[list[int]]  # For each cut answer that began with such characters: its entry, and their number.
+    kept: int | list[int]  # The spans of the partial answer that no replay will stream again.
+    cut: list[list[Any]]  # For each cut answer that had such spans: its entry, and those.
     heard: int  # The position of the newest result whose streamed consequences are among those characters.
     failures: int  # The retries of the turn function itself, which has a budget apart from its steps'.
     step_retry: bool  # The retry that it waits for is a step's, which holds up no other branch.

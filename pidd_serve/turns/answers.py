@@ -1,11 +1,13 @@
 """A turn's answer: the part that is streamed, what a cut leaves of it, and the final message.
 
 A replay is silent up to the last thing that was stored, so the text that was streamed before then never comes
-again. The turn's notes say where that text is: `kept` is how much of the partial answer it makes up, and `cut` lists
-the messages that earlier cuts left, each with the length of that part.
+again. The turn's notes say where that text is: `kept` is its spans in the partial answer, and `cut` lists the
+messages that earlier cuts left, each with such spans.
 """
 
 from __future__ import annotations
+
+from collections.abc import Iterable
 
 from pidd_serve.errors import BadValueError
 from pidd_serve.limits import MAX_VALUE_BYTES
@@ -16,23 +18,38 @@ from pidd_serve.protocol.wire import MESSAGE_KINDS, Json, assistant_message, blo
 from pidd_serve.run.partial_answer import PartialAnswer
 from pidd_serve.store.rows import Request
 from pidd_serve.store.tx import Tx
+from pidd_serve.turns import spans
 
 
-def keep(tx: Tx, partial: PartialAnswer, turn: Request, heard: int) -> None:
-    """No later pass will stream again what has been streamed so far."""
-    if partial.open:
-        partial.save(tx)
-        turn.notes["kept"] = partial.chars
-    turn.notes["heard"] = heard
+def keep(tx: Tx, partial: PartialAnswer, turn: Request, gaps: Iterable[spans.Span]) -> None:
+    """No later pass will stream again what has been streamed so far, but for the `gaps`."""
+    partial.save(tx)
+    turn.notes["kept"] = spans.packed(spans.all_but(gaps, partial.chars))
     tx.save(turn)
+
+
+def pieces(tx: Tx, partial: PartialAnswer) -> spans.Pieces:
+    """In the order in which they were streamed."""
+    partial.save(tx)
+    return spans.Pieces(tx.partial_pieces())
+
+
+def cut(tx: Tx, partial: PartialAnswer, turn: Request, stop_reason: str = "aborted") -> None:
+    if kept := turn.notes.get("kept"):
+        turn.notes["kept"] = spans.packed(pieces(tx, partial).by_block(spans.unpacked(kept)))
+    partial.cut_for(tx, turn, stop_reason)
 
 
 def appended(tx: Tx, turn: Request, heard: int) -> None:
     """The newest entry is an assistant message. It is the turn's answer so far, in place of all that was streamed."""
     turn.answer, turn.notes["heard"] = tx.last_id, heard
-    turn.notes.pop("kept", None)
-    turn.notes.pop("cut", None)
+    forget_streamed(turn)
     tx.save(turn)
+
+
+def forget_streamed(turn: Request) -> bool:
+    """Returns whether there was anything to forget."""
+    return any([turn.notes.pop("kept", None), turn.notes.pop("cut", None)])
 
 
 def final_message(tx: Tx, partial: PartialAnswer, turn: Request, returned: object) -> str | None:
@@ -48,7 +65,7 @@ def final_message(tx: Tx, partial: PartialAnswer, turn: Request, returned: objec
             return None
         if partial.chars > MAX_VALUE_BYTES:
             raise too_large("The streamed answer")
-        earlier = [_first_text(tx.entry(id)["model"][0], chars) for id, chars in turn.notes.get("cut", ())]
+        earlier = [_kept_text(tx.entry(id)["model"][0], kept) for id, kept in turn.notes.get("cut", ())]
         returned = "".join(earlier) + partial.text(tx)
     if isinstance(returned, str):
         message = assistant_message(returned) | data
@@ -76,10 +93,6 @@ def _is_message(value: object) -> bool:
     return isinstance(role, str) and role in MESSAGE_KINDS
 
 
-def _first_text(message: Json, chars: int) -> str:
-    """The text within a message's first `chars` characters, thinking counted."""
-    text = ""
-    for block in message["content"]:
-        text += block.get("text", "")[:chars]
-        chars = max(chars - len(block[block["type"]]), 0)
-    return text
+def _kept_text(message: Json, kept: int | list[int]) -> str:
+    blocks = spans.Pieces((n, block["type"], block[block["type"]]) for n, block in enumerate(message["content"]))
+    return "".join(piece.text for span in spans.unpacked(kept) for piece in blocks.within(span) if piece.type == "text")

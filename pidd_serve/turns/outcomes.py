@@ -31,7 +31,7 @@ def record_return(tx: Tx, context: InstanceContext, turn: Request, returned: Ret
 
 
 def record_end(tx: Tx, context: InstanceContext, turn: Request, ended: Ended) -> None:
-    context.partial.cut_for(tx, turn, ended.stop_reason)
+    answers.cut(tx, context.partial, turn, ended.stop_reason)
     if ended.state == "aborted":  # After any other end the turn may be resumed, and its calls get results then.
         context.provisional.tool_output.cut(tx)
     turn.notes["failed_steps"] = list(ended.failed_steps)
@@ -43,7 +43,7 @@ def record_end(tx: Tx, context: InstanceContext, turn: Request, ended: Ended) ->
 def record_interruption(
     tx: Tx, context: InstanceContext, turn: Request, interrupted: Interrupted, lanes: Lanes, *, replay: bool
 ) -> None:
-    context.partial.cut_for(tx, turn)
+    answers.cut(tx, context.partial, turn)
     decision = decide_next(turn, interrupted, lanes, tx.at, replay=replay)
     fields = spend(turn, interrupted, decision)
     if decision.state != "waiting":

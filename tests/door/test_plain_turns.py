@@ -194,6 +194,15 @@ def test_a_turn_that_starts_after_the_hook_looked_idle_is_held_too(runs, door):
     assert [turn["state"] for turn in runs.data("door.turn", "r1")] == ["held"]
 
 
+def test_a_turn_that_starts_after_the_hook_looked_idle_is_counted_once(door):
+    door.submit("r1")
+    door.emit(START, via="r1")
+    door.say("Late.")
+    door.emit(END, via="r1")
+    until(lambda: "answer" in door.turn("r1"), "it has answered")
+    assert 'pidd_turns_total{state="done"} 1\n' in door.get("/metrics").text
+
+
 def test_a_call_that_returns_during_the_stop_leaves_no_turn_open(runs, serve, later):
     class Hook(Puppet):
         async def close(self):

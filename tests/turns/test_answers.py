@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from pidd_serve import TransientError, Turns
-from tests.turns.support import DAY_S, Gate, eager, said
+from tests.turns.support import DAY_S, Gate, eager, ended, said
 
 
 async def test_a_park_keeps_the_half_answer_and_the_replay_does_not_repeat_it(serve):
@@ -145,3 +145,100 @@ async def test_a_megabyte_in_small_deltas_grows_the_store_by_a_few(serve):
     assert sum(path.stat().st_size for path in (run.dir / "store").iterdir()) < 8_000_000
     await run.stop()
     assert sum(path.stat().st_size for path in (run.dir / "store").iterdir()) < 3_000_000
+
+
+@pytest.mark.parametrize("own_blocks", [False, True])
+@pytest.mark.parametrize("cut", ["crash", "restart", "retry"])
+async def test_of_two_steps_that_stream_at_once_each_is_in_the_answer_once(serve, cut, own_blocks):
+    slow_began, quick_ended, slow_may_end, errors = Gate(), Gate(), Gate(), [TransientError] * (cut == "retry")
+
+    async def turn(t):
+        def say(text, block):
+            change = {"type": "text_delta", "delta": text, **({"contentIndex": block} if own_blocks else {})}
+            t.emit({"type": "message_update", "changes": [change]})
+
+        async def quick():
+            say("a", 1)
+            await slow_began.reached()
+            say("b", 1)
+
+        async def slow():
+            say("1", 0)
+            slow_began.arrivals += 1
+            await quick_ended.reached()
+            say("2", 0)
+            await slow_may_end.wait()
+            if errors:
+                raise errors.pop()
+
+        async def branch():
+            await t.step("quick", quick)
+            say("c", 1)
+            quick_ended.arrivals += 1
+
+        await asyncio.gather(branch(), t.step("slow", slow))
+
+    run = await serve(eager(turn))
+    await run.submit("hello", "r1")
+    await slow_may_end.reached()
+    if cut != "retry":
+        await getattr(run, cut)()
+    slow_may_end.open()
+    text = (await ended(run, "r1"))["text"]
+    assert ([*filter(str.isalpha, text)], [*filter(str.isdigit, text)]) == ([*"abc"], [*"12"])
+
+
+async def test_a_step_that_is_cut_keeps_the_text_of_the_steps_that_it_had_finished(serve):
+    gate = Gate()
+
+    async def turn(t):
+        async def outer():
+            await t.step("inner", t.stream, "Inner. ")
+            t.stream("Outer.")
+            await gate.wait()
+
+        await t.step("outer", outer)
+
+    run = await serve(eager(turn))
+    await run.submit("hello", "r1")
+    await gate.reached()
+    await run.crash()
+    gate.open()
+    assert (await ended(run, "r1"))["text"] == "Inner. Outer."
+
+
+async def test_a_message_that_a_step_appends_through_the_run_ends_what_was_kept(serve):
+    gate = Gate()
+
+    async def turn(t):
+        async def say():
+            t.stream("Second.")
+            await gate.wait()
+
+        t.stream("First.")
+        await t.step("append", t.run.append_message, {"role": "assistant", "content": "First."})
+        await t.step("say", say)
+
+    run = await serve(eager(turn))
+    await run.submit("hello", "r1")
+    await gate.reached()
+    await run.restart()
+    gate.open()
+    assert (await ended(run, "r1"))["text"] == "Second."
+
+
+async def test_deltas_from_several_threads_keep_their_order_and_come_before_the_steps_end(serve):
+    async def turn(t):
+        def count(letter):
+            for number in range(1000):
+                t.stream(f"{letter}{number} ")
+
+        await asyncio.gather(*(t.step(letter, count, letter) for letter in "abc"))
+        await t.ask("more", "More?")
+
+    run = await serve(turn)
+    await run.turn("hello", "r1")
+    await run.crash()
+    words = (await run.answer("no"))["text"].split()
+    for letter in "abc":
+        assert [word for word in words if word[0] == letter] == [f"{letter}{number}" for number in range(1000)]

@@ -138,7 +138,7 @@ class Pass:
                 raise
             finally:
                 scheduler.pending.remove(verb)
-                if verb.inner:
+                if verb.inner and self.is_running():
                     verb.inner.finished = True
         try:
             return verb.result(verb.step.value if verb.step and verb.loaded is None else verb.loaded)

@@ -1,4 +1,4 @@
-"""All that a pass writes about its turn: rows, waits, and how much of the streamed answer stands."""
+"""What a pass writes about its turn: rows and waits."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Final
 from pidd_serve.door.context import InstanceContext
 from pidd_serve.store.rows import Request, Step
 from pidd_serve.store.tx import Tx
-from pidd_serve.turns import answers
 
 # A quick turn is spared a sync for a row that nothing rests on yet. A slow one must find it after a crash.
 SAVE_SOON_S: Final = 0.02
@@ -65,11 +64,6 @@ class Recorder:
         """The same for the verbs inside a step that has failed, except that its asks are still closed."""
         for name in self.unsaved.keys() & names:
             self.unsaved[name] = self.unsaved[name]._replace(cancelled=None)
-
-    def keep_streamed(self, heard: int) -> None:
-        """All that has been streamed stands, and a replay stays silent up to the result at the position `heard`."""
-        context = self._context
-        context.store.post(lambda tx: None if self.ended else answers.keep(tx, context.partial, self._turn, heard))
 
     def shows(self, wake_at: int | None, signals: list[str] | None, working: bool) -> bool:
         """Whether the store has this wait already."""

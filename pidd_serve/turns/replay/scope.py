@@ -34,6 +34,7 @@ class Scope:
         "name",
         "observer",
         "parent",
+        "returned",
         "streamed",
         "watched",
     )
@@ -45,7 +46,8 @@ class Scope:
         self.watched = parent is None
         self.counts: dict[str, int] = {}  # Of its calls of each verb that takes no name.
         self.streamed = False
-        self.finished = False  # Its call is over, so what it has streamed may be kept.
+        self.returned = False  # Its function has, and the result is being stored.
+        self.finished = False  # Its call is over, with whatever outcome.
         self.abandoned = False  # It is that of a step's try which failed. The next try has a new one.
         self._tasks = zlib.crc32(name.encode(errors="surrogatepass")) if name else 0
 
@@ -56,6 +58,16 @@ class Scope:
 
     def is_abandoned(self) -> bool:
         return any(each.abandoned for each in self.outwards())
+
+    def is_settled(self) -> bool:
+        """Whether its function will not run again. A call that failed may, for as long as a step around it may."""
+        if self.returned or self.abandoned or self.parent is None:
+            return self.returned
+        return self.parent.is_settled() if self.parent.parent else self.finished
+
+    def is_void(self) -> bool:
+        """Whether it has ended as part of a try that failed."""
+        return self.abandoned or (self.finished and self.is_abandoned())
 
     def outwards(self) -> Iterator[Scope]:
         """This scope, and each one around it."""

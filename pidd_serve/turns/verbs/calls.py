@@ -121,8 +121,8 @@ class _Call(Verb):
         return Step(self.name, self.kind, "done", self.scope.name, value)
 
     def _keep_output(self, inner: Scope) -> None:
-        inner.finished = True
-        self._pass.keep_streamed()
+        inner.returned = True
+        self._pass.output.keep()
 
     def _diverged_inside(self) -> bool:
         """Hold the turn if the function has returned without coming to an effect or an ask that it had stored."""
@@ -228,7 +228,7 @@ class StepCall(_Call):
                 return
             pass_.save(tx, self, retry)
             if inner.streamed:
-                context.partial.cut_for(tx, turn)
+                pass_.output.cut_failed_try(tx)
             if "lane" in turn.turn:  # Another step's.
                 tx.move_turn(turn, "running")
             fields = spend(turn, interruption, decision)
@@ -238,7 +238,6 @@ class StepCall(_Call):
 
         self._wait()
         pass_.commit(write)
-        inner.finished = True
 
     def _wait(self) -> None:
         def due() -> None:
