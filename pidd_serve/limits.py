@@ -108,6 +108,8 @@ MAX_RETRY_AFTER_S: Final = 15 * 60
 CATCH_UP_S: Final = 60.0
 # A replay keeps stored results up to this length in memory, and reads each longer one when it is needed.
 INLINE_RESULT_CHARS: Final = 128
+# What an instance keeps of its conversation once a turn has read all of it. The rest is fetched each time.
+MAX_KEPT_TRANSCRIPT_CHARS: Final = 8 * MIB
 
 # The entries and the bytes that one commit prunes. In a live run, turns wait for it.
 LIVE_PRUNE_SLICE: Final = (256, 512 * KIB)

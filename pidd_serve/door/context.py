@@ -19,6 +19,7 @@ from pidd_serve.protocol.records import Submit
 from pidd_serve.protocol.wire import Json
 from pidd_serve.run.run import Run
 from pidd_serve.run.state import OpenRun
+from pidd_serve.store.transcript import Transcript
 from pidd_serve.store.tx import Tx
 from pidd_serve.util import logs
 from pidd_serve.util.tasks import Changes, Tasks, caught, finish_within
@@ -45,6 +46,7 @@ class InstanceContext:
         self.carrier: Carrier | None = None  # Under a host.
         self.webhook_secrets: Sequence[str] = ()
         self.provisional = Provisional(state)
+        self.transcript = Transcript()
         self.tasks = Tasks()
         self.lifespan = LifespanTask(self.tasks)
         self.worked_at = 0.0  # When work last ended, on the monotonic clock.

@@ -151,13 +151,11 @@ class Reads(FileReads):
         found = [_decode_entry(text) for (text,) in self._rows(query, *values, -1 if limit is None else limit)]
         return found[::-1] if after is None else found
 
-    def messages(self, upto: int, limit: int | None) -> list[Json]:
-        """The newest ones up to an entry, oldest first. They are cut out of their entries, and parsed in one call."""
-        query = f"SELECT json FROM entries WHERE family = {MESSAGE} AND id <= ? ORDER BY id DESC LIMIT ?"
-        found = self._rows(query, upto, -1 if limit is None else limit).fetchall()
-        listed = ",".join([entry[entry.index("[") + 1 : -2] for (entry,) in reversed(found)])
-        messages: list[Json] = decode(f"[{listed}]")
-        return messages
+    def encoded_messages(self, after: int, upto: int, limit: int | None = None) -> str:
+        """The newest ones between two entries, oldest first. They are cut out of those, and joined by commas."""
+        query = f"SELECT json FROM entries WHERE family = {MESSAGE} AND id > ? AND id <= ? ORDER BY id DESC LIMIT ?"
+        found = self._rows(query, after, upto, -1 if limit is None else limit).fetchall()
+        return ",".join([entry[entry.index("[") + 1 : -2] for (entry,) in reversed(found)])
 
     def entries_of(self, request: Request) -> list[Json]:
         rows = self._rows("SELECT json FROM entries WHERE request = ? ORDER BY id", request.seq)

@@ -196,11 +196,13 @@ def test_a_turn_that_starts_after_the_hook_looked_idle_is_held_too(runs, door):
 
 def test_a_turn_that_starts_after_the_hook_looked_idle_is_counted_once(door):
     door.submit("r1")
+    door.hook.working = True
     door.emit(START, via="r1")
     door.say("Late.")
     door.emit(END, via="r1")
-    until(lambda: "answer" in door.turn("r1"), "it has answered")
-    assert 'pidd_turns_total{state="done"} 1\n' in door.get("/metrics").text
+    door.hook.working = False
+    assert door.turn("r1")["answer"]["text"] == "Late."
+    assert 'pidd_turns_total{state="done"} 1\n' in door.http.get("/metrics").text
 
 
 def test_a_call_that_returns_during_the_stop_leaves_no_turn_open(runs, serve, later):

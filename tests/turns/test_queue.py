@@ -168,6 +168,29 @@ async def test_history_is_the_same_on_a_replay_and_holds_no_queued_input(serve):
     assert seen == 2 * [[["first", "FIRST", "second"], ["second"]]]
 
 
+@pytest.mark.parametrize("room", [0, 300, 10**6])
+async def test_the_whole_history_is_the_journals_whatever_its_reader_and_pruning_do(serve, monkeypatch, room):
+    monkeypatch.setattr("pidd_serve.store.transcript.MAX_KEPT_TRANSCRIPT_CHARS", room)
+
+    async def turn(t):
+        history = await t.history()
+        assert history == [entry["model"][0] for entry in await t.run.entries(messages=True)]
+        history[0]["content"] = "changed"
+        if t.text == "fail":
+            raise ValueError
+        return str(len(history))
+
+    run = await serve(turn)
+    assert [(await run.turn(text, text))["text"] for text in ("a", "b", "fail", "c")] == ["1", "3", None, "6"]
+    run.skip(1)
+    await run._instance.prune(0)
+    assert (await run.turn("d"))["text"] == "6"
+    await run.abort("fail")
+    run.skip(1)
+    await run._instance.prune(0)
+    assert (await run.turn("e"))["text"] == "1"
+
+
 async def test_history_is_the_same_after_a_crash_that_follows_a_message_at_once(serve, monkeypatch):
     monkeypatch.setattr("pidd_serve.turns.replay.recorder.SAVE_SOON_S", 60)
     gate, seen = Gate(), []

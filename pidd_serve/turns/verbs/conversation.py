@@ -55,7 +55,7 @@ class History(Verb):
     def enter(self) -> Stage:
         step = self.step or _note(self._pass, self.row("done", [self._pass.context.store.last_id, self._limit]))
         last, _ = parse_history(step.value or "")
-        self.read = lambda reads: reads.messages(last, self._limit)
+        self.read = lambda reads: self._pass.context.transcript.messages(reads, last, self._limit)
         return Stage.READY
 
     def result(self, value: list[Json]) -> list[Json]:
