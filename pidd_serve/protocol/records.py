@@ -80,6 +80,7 @@ class TurnNotes(TypedDict, total=False):
     kept: int | list[int]  # The spans of the partial answer that no replay will stream again.
     cut: list[list[Any]]  # For each cut answer that had such spans: its entry, and those.
     heard: int  # The position of the newest result whose streamed consequences are among those characters.
+    unprompted: bool  # Something other than a result has led its code to call or cancel a verb.
     failures: int  # The retries of the turn function itself, which has a budget apart from its steps'.
     step_retry: bool  # The retry that it waits for is a step's, which holds up no other branch.
     failed_steps: list[str]  # The steps whose failure ended it.

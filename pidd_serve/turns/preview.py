@@ -111,7 +111,7 @@ class _PreviewPass(Pass):
         ending: Ending = Rested(None)
         if unmet and self._unstarted:
             ending = Interrupted("drain", f"What follows the {self._unstarted}, which has yet to run, cannot be seen.")
-        elif unmet and scheduler.branches.busy(scheduler.pending.tasks(), timed=True):
+        elif unmet and scheduler.may_move_on():
             return
         elif unmet:
             ending = differences.of_unmet("The turn would go on", unmet.values())

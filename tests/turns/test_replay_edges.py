@@ -383,3 +383,68 @@ async def test_a_step_that_a_deploy_no_longer_cancels_gets_its_own_arguments_and
     await run.turn("hello")
     await run.restart(new)
     assert (await run.answer(True))["text"] == "al [1]"
+
+
+async def beat(t):
+    while True:
+        t.alive()
+        await asyncio.sleep(30)
+
+
+async def beat_until_stopped(t):
+    while not t.stop_requested.is_set():
+        await asyncio.sleep(30)
+        t.alive()
+
+
+@pytest.mark.parametrize("heartbeat", [beat, beat_until_stopped])
+@pytest.mark.parametrize(("dropped", "state"), [("step", "done"), ("effect", "held")])
+async def test_a_replay_does_not_wait_for_a_heartbeat(serve, monkeypatch, heartbeat, dropped, state):
+    monkeypatch.setattr("pidd_serve.turns.replay.scheduler.CATCH_UP_S", 10 * HANG_S)
+    deployed = False
+
+    async def turn(t):
+        heart = asyncio.create_task(heartbeat(t))
+        try:
+            if not deployed:
+                await getattr(t, dropped)("old", int)
+            await t.ask("go", "Go on?")
+            await t.effect("pay", int)
+        finally:
+            heart.cancel()
+
+    run = await serve(turn, stall_timeout=0)
+    await run.submit("hello", "r1")
+    await until(lambda: run.entries("door.ask"))
+    deployed = True
+    await run.restart()
+    async with asyncio.timeout(HANG_S):
+        assert (await run.answer("yes"))["state"] == state
+
+
+async def test_a_replay_waits_for_a_poll_that_looks_like_a_heartbeat(serve):
+    async def turn(t):
+        async def poll():
+            for _ in range(3):
+                await asyncio.sleep(0.01)
+
+        async def polled():
+            await asyncio.create_task(poll())
+            await t.step("polled", int)
+            order.append("polled")
+
+        async def asked():
+            await t.ask("go", "Go on?")
+            order.append("asked")
+
+        order = []
+        await asyncio.gather(polled(), asked())
+        await t.ask("more", "More?")
+        return " ".join(order)
+
+    run = await serve(turn)
+    await run.turn("hello", "r1")
+    await until(lambda: "polled" in run._instance._driver._pass.past.rows)
+    await run.answer("yes")
+    await run.restart()
+    assert (await run.answer("no"))["text"] == "polled asked"

@@ -6,9 +6,11 @@ Where that cannot be told, the task counts as busy. The worst that can follow is
 from __future__ import annotations
 
 import asyncio
+import dis
+import functools
 import gc
 from collections.abc import Collection
-from types import FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, Final
 
 # asyncio's classes and anyio's, by name. Whoever holds a lock is judged in its own right.
@@ -46,6 +48,23 @@ def any_busy(tasks: Collection[asyncio.Task[Any]], all_tasks: Collection[asyncio
             if not joins or (timed and name == "wait" and call.f_locals.get("timeout")):
                 return True
     return bool(signals) and not _all_shared(signals, all_tasks)
+
+
+def is_heartbeat(task: asyncio.Task[Any]) -> bool:
+    """Whether its own function sleeps in a loop, and awaits nothing after that loop."""
+    call, frames = _blocking_call(task)[0], _stack(task)[0]
+    own = [frame for frame in frames if not _is_library(frame)]
+    sleeps = call is not None and call.f_code.co_name == "sleep"
+    return sleeps and len(own) == 1 and _is_in_last_loop(own[0].f_code, own[0].f_lasti)
+
+
+@functools.lru_cache(maxsize=64)
+def _is_in_last_loop(code: CodeType, offset: int) -> bool:
+    instructions = list(dis.get_instructions(code))
+    # Each `await` has a jump back of its own, which is the one that takes no interrupt.
+    jumps = (each for each in instructions if each.opcode in dis.hasjrel and "NO_INTERRUPT" not in each.opname)
+    end = max((jump.offset for jump in jumps if jump.argval <= offset < jump.offset), default=None)
+    return end is not None and not any(each.opname == "SEND" and each.offset > end for each in instructions)
 
 
 def _blocking_call(task: asyncio.Task[Any]) -> tuple[FrameType | None, object]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Container
 from contextvars import Context
 from typing import Any, Final
 
-from pidd_serve.turns.replay.blocking import any_busy
+from pidd_serve.turns.replay.blocking import any_busy, is_heartbeat
 from pidd_serve.turns.replay.loop_hooks import LoopHooks
 from pidd_serve.turns.replay.scope import Scope
 from pidd_serve.util.tasks import resolve
@@ -93,12 +93,14 @@ class Branches:
         self._tasks = {task: scope for task, scope in self._tasks.items() if not task.done()}
         self._sweep_at = max(_FIRST_SWEEP_AT, 2 * len(self._tasks))
 
-    def busy(self, in_verbs: Container[object], *, timed: bool = False) -> bool:
+    def busy(self, in_verbs: Container[object], *, timed: bool = False, heartbeats: bool = True) -> bool:
         """Whether a branch is busy outside a verb: it sleeps, or waits for I/O or for a thread. All must be blocked."""
         if self._spinning or any(scope.watched for scope in self._jobs.values()):
             return True
         self._sweep()
         outside = [task for task, scope in self._tasks.items() if scope.watched and task not in in_verbs]
+        if not heartbeats:
+            outside = [task for task in outside if self._tasks[task].parent or not is_heartbeat(task)]
         return any_busy(outside, self._tasks, timed=timed)
 
     def job_submitted(self, job: concurrent.futures.Future[Any], awaited: asyncio.Future[Any], scope: Scope) -> None:

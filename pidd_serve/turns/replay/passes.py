@@ -119,6 +119,7 @@ class Pass:
         step = verb.step = self.past.reach(verb.name, verb.kind, scope.name)
         verb.task, scheduler = asyncio.current_task(), self.scheduler
         self.resting.heard()
+        scheduler.note_move(verb)
         if step and (held := differences.of_verb(verb, step)) and not is_accepted(self.context, self.turn, held):
             self.close(held)
             await self._refuse(verb)
@@ -246,6 +247,7 @@ class Pass:
         """The code goes on without the result, so a replay must not be given one either."""
         verb.dropped = True
         if self.is_running() and verb.ordered:
+            self.scheduler.note_move(verb)
             self.scheduler.line.strike(verb.name)
             if verb.step and self.past.is_binding(verb.step) and self._was_received(verb, verb.step):
                 self.past.require(verb.step)

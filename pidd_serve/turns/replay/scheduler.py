@@ -16,7 +16,7 @@ from typing import Final, Protocol
 from pidd_serve.door.context import InstanceContext
 from pidd_serve.errors import PiddError
 from pidd_serve.limits import CATCH_UP_S
-from pidd_serve.store.rows import Step
+from pidd_serve.store.rows import Request, Step
 from pidd_serve.turns.endings import Ending, Interrupted
 from pidd_serve.turns.replay import differences
 from pidd_serve.turns.replay.branches import Branches
@@ -36,6 +36,7 @@ class Owner(Protocol):
     """The pass, as its scheduler sees it."""
 
     replayable: bool
+    turn: Request
 
     def is_running(self) -> bool: ...
 
@@ -61,6 +62,7 @@ class Scheduler:
         self.handed = 0  # The position of the newest result that the code has been given.
         self.only_waits = False  # As of the last decision, and until a verb is called, ends or is cancelled.
         self.catching_up = False  # It waits for the code to reach something that is stored.
+        self._reacting = True  # The code that runs was set going by the turn's start or by a result.
         self._calm_at = -1  # `branches.scheduled` just after the last result went out.
         self._without_a_pause = 0
         self._pauses = 0
@@ -110,6 +112,13 @@ class Scheduler:
         """A step's function has run unwatched, and may have started tasks. They must run before a result goes out."""
         self._calm_at = -1
 
+    def note_move(self, verb: Verb) -> None:
+        """The code calls or cancels a verb. If no result has led to that, a branch outside a verb has."""
+        turn = self._owner.turn
+        if not (self._reacting or verb.scope.parent or turn.notes.get("unprompted")):
+            turn.notes["unprompted"] = True
+            self._context.store.defer(lambda tx: tx.save(turn) if turn.state in ("running", "waiting") else None)
+
     def stop(self) -> None:
         self.branches.interested = False
         if self._timer:
@@ -121,7 +130,7 @@ class Scheduler:
             return
         if self._pauses:
             return
-        self.catching_up = False
+        self.catching_up = self._reacting = False
         if self._timer:
             self._timer.cancel()
         following = self.line.next()
@@ -148,7 +157,7 @@ class Scheduler:
         if (verb.read is None or self._load(verb)) and self._give(verb, verb.step.position if verb.step else 0):
             self.pending.move(verb, None)
             resolve(verb.handed, None)
-            self._calm_at, self._without_a_pause = self.branches.scheduled, 0
+            self._calm_at, self._without_a_pause, self._reacting = self.branches.scheduled, 0, True
             self.stir()
 
     def _load(self, verb: Verb) -> bool:
@@ -171,7 +180,7 @@ class Scheduler:
 
     def _catch_up(self, name: str) -> Verb | str | None:
         """Wait for the name that is next in line, or pass over those that the code will not come to."""
-        may_arrive = self.pending.any_working() or self._is_busy()
+        may_arrive = self.pending.any_working() or self.may_move_on()
         following: Verb | str | None = name
         while isinstance(following, str):
             verb = self.pending.by_name.get(following)
@@ -190,7 +199,7 @@ class Scheduler:
         now = time.monotonic()
         if self._waited_for[0] != name:
             self._waited_for = name, now
-        # A branch that stays busy for ever, such as a heartbeat, is waited for only once.
+        # A branch that stays busy for ever, such as a reader of a socket, is waited for only once.
         limit_s = max(at_least_s, CATCH_UP_S if may_arrive and not self._out_of_patience else 0)
         left_s = self._waited_for[1] + min(limit_s, self._context.options.stall_timeout or math.inf) - now
         if left_s <= 0:
@@ -200,8 +209,12 @@ class Scheduler:
         self._timer = self._context.loop.call_later(left_s, self.stir, context=self.branches.own_context)
         return True
 
-    def _is_busy(self) -> bool:
-        return self.branches.busy(self.pending.tasks(), timed=True)
+    def may_move_on(self) -> bool:
+        """Whether a branch that is busy outside a verb may lead the code to something that is stored.
+
+        A loop that sleeps may be a poll that the turn waits for. It is not, if only results have ever moved the turn.
+        """
+        return self.branches.busy(self.pending.tasks(), timed=True, heartbeats="unprompted" in self._owner.turn.notes)
 
     # Starting new work
 
@@ -215,7 +228,7 @@ class Scheduler:
         steps_left = any(verb.kind == "step" or not verb.irreversible for verb in pending.new) or any(
             verb.kind == "step" for verb in pending.waiting
         )
-        if not (steps_left or pending.any_working() or self._wait_for(next(iter(unmet)), self._is_busy())):
+        if not (steps_left or pending.any_working() or self._wait_for(next(iter(unmet)), self.may_move_on())):
             first = min(held_back, key=lambda verb: verb.kind != "effect")
             self._owner.close(differences.of_new_verb(first, unmet.values()))
         return False
