@@ -8,6 +8,7 @@ messages, and Gemini's generateContent. Agents wrap the input in notes of their 
   {{run COMMAND}}    call the agent's shell tool, and send its result back
   {{try COMMAND}}    the same, but with no request to leave the agent's own sandbox
   {{recall}}         send the first tool result of the conversation
+  {{find WORD}}      say whether any other message holds WORD, in capitals
   {{status CODE}}    answer with that HTTP status
   {{drop}}           close the connection with no answer
   {{hang}}           never answer
@@ -172,6 +173,8 @@ class Handler(BaseHTTPRequestHandler):
             return verb == "hang" and self.rfile.read(1)
         if verb == "recall":
             text = next((text for role, text in messages if role == "tool"), "nothing")
+        elif verb == "find":
+            text = "found" if any(text.upper() in said for _, said in messages) else "missing"
         elif verb == "big":
             text = "x" * int(text)
         call = None, None

@@ -3,6 +3,7 @@
 Usage: python scripted_agent.py STATE_DIR [resume] [load] [images] [v2] [NAME=VALUE]...      (what to advertise)
 
   modes=A,B     it starts in mode A, and offers B too. `options=A,B` lists them as a configuration option instead
+  careful=WORDS the description of the mode `careful`
   login=ID      it opens no session until `authenticate` with that method, which takes any SCRIPTED_KEY but `bad`
 
 A prompt is a JSON list of steps, each `[name, *arguments]` for a method of `Script`. Other text is sent back.
@@ -133,7 +134,7 @@ class Script:
 def prompt(params):
     script, texts = Script(params["sessionId"]), [block["text"] for block in params["prompt"] if "text" in block]
     steps = json.loads(texts[-1]) if texts[-1].startswith("[") else [["say", f"got: {texts[-1]}"]]
-    if "interrupted" in texts[0]:
+    if any(text.startswith("[Note: your work") for text in texts):
         ends = ("ask", "hang", "die", "fail", "fail_as_codex")
         cut = next((index for index, step in enumerate(steps) if step[0] in ends), -1)
         steps = steps[cut + 1 :]
@@ -145,7 +146,8 @@ def prompt(params):
 def modes():
     if listed := SETTINGS.get("modes"):
         ids = listed.split(",")
-        return {"modes": {"currentModeId": ids[0], "availableModes": [{"id": id, "name": id} for id in ids]}}
+        offered = [{"id": id, "name": id, "description": SETTINGS.get(id)} for id in ids]
+        return {"modes": {"currentModeId": ids[0], "availableModes": offered}}
     if listed := SETTINGS.get("options"):
         ids = listed.split(",")
         group = {"group": "all", "name": "All", "options": [{"value": id, "name": id} for id in ids]}

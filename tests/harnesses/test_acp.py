@@ -426,6 +426,24 @@ def test_a_fork_never_writes_to_the_originals_session(runs):
     assert len({prompt["sessionId"] for prompt in received(runs, "session/prompt")}) == 2
 
 
+def test_a_new_session_gets_the_conversation_until_it_has_answered_a_prompt_that_held_it(runs):
+    with agent(runs, "resume") as door:
+        answer(door, "r1", script(["tool", "c1", "completed", {"title": "ls"}, "quince.txt"], ["say", "One file."]))
+    fork_run(runs.dir, fork := runs.root / "fork")
+    with agent(runs, "resume", dir=fork) as door:
+        answer(door, "command", "/help me")
+        assert ending(door, "failed", script(["fail", 400, "Bad request"]))[0] == "failed"
+    with agent(runs, "resume", dir=fork) as door:
+        answer(door, "told", "Which file?")
+    with agent(runs, "resume", dir=fork) as door:
+        answer(door, "later", "Thanks")
+    prompts = [[block["text"] for block in each["prompt"]] for each in received(runs, "session/prompt")]
+    assert list(map(len, prompts)) == [1, 1, 2, 2, 1]
+    earlier, own = prompts[3]
+    assert "Tool result: quince.txt\n\nAssistant: One file." in earlier and str(fork / "work") in earlier
+    assert own == "Which file?" and own not in earlier
+
+
 @pytest.mark.parametrize("name", ["ACME_API_KEY", "OPENCODE_SERVER_PASSWORD"])
 def test_keys_reach_the_agent_and_are_masked_in_all_that_it_says(runs, monkeypatch, name):
     monkeypatch.setenv("ACME_API_KEY", KEY)

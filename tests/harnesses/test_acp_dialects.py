@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from pidd_serve.errors import TurnFailed
 from pidd_serve.harnesses.acp.environment import agent_environment
 from pidd_serve.protocol.wire import text_of
 from tests.harnesses.acp_support import agent, received, script
@@ -63,6 +64,30 @@ def test_the_mode_is_chosen_again_when_the_agent_leaves_it_and_after_a_restart(r
     ] * 3
 
 
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("Request permission before making any changes", ["careful"]),
+        ("Ask before every tool call", ["careful"]),
+        ("Ask questions about the code", []),
+        ("Never ask for permission", []),
+    ],
+)
+def test_an_unknown_mode_that_asks_is_found_by_its_description(runs, words, expected):
+    with agent(runs, "modes=code,careful", f"careful={words}") as door:
+        answer(door, "r1", "hello")
+    assert chosen(runs) == expected
+
+
+def test_an_agent_that_never_asks_gets_a_prompt_only_with_approvals_off(runs):
+    with agent(runs, "modes=yolo,other") as door:
+        state, _, message = ending(door, "r1", "hello")
+        assert state == "failed" and "--approve never" in message
+    assert received(runs, "session/prompt") == []
+    with agent(runs, "modes=yolo,other", approve=False) as door:
+        assert answer(door, "r2", "hello") == "got: hello"
+
+
 def test_an_agent_that_will_not_ask_gets_no_prompt(runs):
     with agent(runs, "modes=auto,default", "stubborn") as door:
         for id in ("r1", "r2"):
@@ -83,6 +108,32 @@ def test_opencodes_rules_that_ask_go_before_the_users_own(own, expected):
     settings = json.loads(agent_environment(env, approve=True)["OPENCODE_CONFIG_CONTENT"])
     assert (list(settings["permission"]), settings.get("model")) == (expected, own.get("model"))
     assert agent_environment(env, approve=False).items() >= env.items()
+
+
+def test_opencodes_settings_get_the_rules_however_they_are_written():
+    def read(text):
+        return json.loads(agent_environment({"OPENCODE_CONFIG_CONTENT": text}, approve=True)["OPENCODE_CONFIG_CONTENT"])
+
+    settings = read('\ufeff{ // it\'s "mine\r\n "url": "http://a/*b*/,}\\"//", /* a\n list */ "of": [1, /**/ ],\n}')
+    assert (settings["url"], settings["of"], settings["permission"]["bash*"]) == ('http://a/*b*/,}"//', [1], "ask")
+    assert read("// nothing yet") == read("") == read("{}")
+    assert read('{"permission": "deny"}')["permission"] == "deny"
+    for broken in ('{"model": {env:MODEL}}', "[]", "{/* open"):
+        with pytest.raises(TurnFailed, match="OPENCODE_CONFIG_CONTENT must be a JSON object"):
+            read(broken)
+
+
+@pytest.mark.parametrize("kept", [None, "another key", "a link"])
+def test_a_saved_login_is_removed_only_if_it_is_in_the_run_and_has_the_environments_key(runs, monkeypatch, kept):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with agent(runs) as door:
+        place = runs.root / "own" if kept == "a link" else runs.dir / "home" / ".codex"
+        place.mkdir(parents=True)
+        if kept == "a link":
+            (runs.dir / "home" / ".codex").symlink_to(place)
+        (place / "auth.json").write_text(json.dumps({"OPENAI_API_KEY": f"{KEY}2" if kept == "another key" else KEY}))
+        answer(door, "r1", "hello")
+    assert (place / "auth.json").exists() == bool(kept)
 
 
 @pytest.mark.parametrize(

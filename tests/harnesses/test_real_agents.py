@@ -7,7 +7,7 @@ import pytest
 from pidd_serve.protocol.wire import text_of
 from tests.harnesses.real_agents import COMMANDS, run, script
 from tests.harnesses.support import KEY, answer, ending
-from tests.support import is_alive, until
+from tests.support import cli, is_alive, until
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(240)]
 
@@ -17,6 +17,11 @@ COMMAND = "echo marma''lade $ACME_API_KEY | tee made; sh -c 'cat ../../outside'"
 
 def last_result(runs):
     return [message for message in runs.messages() if message["role"] == "toolResult"][-1]
+
+
+def holding_keys(runs):
+    files = (path for path in runs.dir.rglob("*") if path.is_file() and not path.is_symlink())
+    return [path for path in files if any(key in path.read_bytes() for key in (b"scripted-0123456789", KEY.encode()))]
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -43,6 +48,24 @@ def test_it_runs_a_command_with_an_approval_parks_and_remembers(runs, agent):
     agent.permit("r3", "touch refused", False)
     answer(door, "r3", run("touch refused"))
     assert last_result(runs)["isError"] and not (work / "refused").exists()
+
+
+@pytest.mark.parametrize("name", ["codex"])
+def test_a_moved_run_holds_no_key_and_its_agent_knows_what_was_said(runs, agent):
+    door = agent.start()
+    answer(door, "r1", script("say QUINCE"))
+    agent.permit("r2", "touch first", True)
+    answer(door, "r2", run("touch first"))
+    agent.end(signal.SIGKILL)
+    assert holding_keys(runs) == []
+
+    assert cli("move", runs.dir, runs.root / "moved").returncode == 0
+    runs.dir = runs.root / "moved"
+    door = agent.start()
+    assert answer(door, "r3", script("find quince")) == "found"
+    agent.permit("r4", "touch second", True)
+    answer(door, "r4", run("touch second"))
+    assert sorted(path.name for path in (runs.dir / "work").iterdir()) == ["first", "second"]
 
 
 @pytest.mark.parametrize("name", ["claude", "codex", "gemini"])
@@ -92,12 +115,14 @@ def test_codex_changes_nothing_unasked_and_needs_no_sandbox_of_its_own_where_non
 
 
 @pytest.mark.parametrize("name", ["codex"])
-def test_codex_takes_a_new_key_in_place_of_the_one_that_it_has_stored(agent):
+def test_codex_takes_a_new_key_in_place_of_a_stored_one(runs, agent):
     door = agent.start(env=["OPENAI_API_KEY=sk-revoked"])
     state, _, message = ending(door, "r1", script("say hello"))
     assert state == "failed" and "Set a valid key" in message
     agent.end()
+    (runs.dir / "home/.codex/auth.json").write_text('{"auth_mode": "apikey", "OPENAI_API_KEY": "sk-revoked"}')
     assert answer(agent.start(), "r2", script("say hello")) == "went on"
+    assert holding_keys(runs) == []
 
 
 @pytest.mark.parametrize("name", ["gemini"])

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Final
 
 import acp
 from acp import schema
 
+from pidd_serve.harnesses.acp import saved_keys
 from pidd_serve.harnesses.acp.connection import AgentConnection
 from pidd_serve.harnesses.acp.failures import words
 
@@ -16,8 +18,12 @@ _KEY_VARIABLES: Final = {"api-key": ("CODEX_API_KEY", "OPENAI_API_KEY"), "gemini
 
 
 class Login:
-    def __init__(self, link: AgentConnection, hello: schema.InitializeResponse, env: Mapping[str, str]) -> None:
-        self._link, self._methods = link, hello.auth_methods or []
+    def __init__(
+        self, link: AgentConnection, hello: schema.InitializeResponse, env: Mapping[str, str], home: Path
+    ) -> None:
+        """`home` is the run's."""
+        self._link, self._methods, self._home = link, hello.auth_methods or [], home
+        self._keys = [env[name] for name in _KEY_VARIABLES["api-key"] if env.get(name)]
         self._untried = [each.id for each in self._methods if _can_use_key(each, env)]
         self._refusal = ""
 
@@ -35,7 +41,12 @@ class Login:
                 self._refusal = f" It refused to log in with a key: {words(error, self._link.secrets)}"
             else:
                 return True
+            finally:
+                self.remove_saved_key()
         return False
+
+    def remove_saved_key(self) -> None:
+        saved_keys.remove_login(self._home, self._keys)
 
     def advice(self) -> str:
         ways = self._link.secrets.mask("; ".join(method.description or method.name for method in self._methods))

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from typing import Final
 
 from acp import schema
 
+from pidd_serve.errors import TurnFailed
 from pidd_serve.harnesses.acp.connection import AgentConnection, parse
 from pidd_serve.protocol.wire import Json
 
 # The protocol does not say what a mode allows. These are the ids of claude-agent-acp, gemini-cli and codex-acp.
 _ASKING: Final = ("default", "read-only")
+# Any other agent's is known by its description, such as the protocol's "Request permission before making any changes".
+_SAYS_IT_ASKS: Final = re.compile(
+    r"(always )?(ask|request|require|prompt)s? ((for )?(permission|approval|confirmation) )?(before|for) ",
+    re.IGNORECASE,
+)
+# In these, nothing needs permission.
+_NEVER_ASKING: Final = ("yolo", "bypassPermissions", "agent-full-access", "full-access", "auto-approve")
 # These allow even less, so a user who has chosen one keeps it.
 _STRICTER: Final = ("plan", "dontAsk")
 # In these, codex-acp runs commands in a sandbox of its own, which cannot start inside ours.
@@ -24,10 +33,10 @@ class Modes:
     def __init__(self, opened: schema.NewSessionResponse | schema.ResumeSessionResponse) -> None:
         self._current: str | None = None
         self._option_id: str | None = None
-        self._offered: list[str] = []
+        self._offered: dict[str, str | None] = {}  # Each with its description.
         if opened.modes:
             self._current = opened.modes.current_mode_id
-            self._offered = [mode.id for mode in opened.modes.available_modes]
+            self._offered = {mode.id: mode.description for mode in opened.modes.available_modes}
         elif option := _mode_option(opened):
             self._current, self._option_id, self._offered = option.current_value, option.id, _values(option)
 
@@ -43,6 +52,12 @@ class Modes:
         """Raises `acp.RequestError` if the agent refuses, and then no prompt may follow."""
         better = self._better(approve=approve, confined=confined)
         if (mode := next((each for each in better if each in self._offered), None)) is None:
+            if approve and self._current in _NEVER_ASKING:
+                raise TurnFailed(
+                    "error",
+                    f"The agent is in its mode {self._current!r}, which never asks, and offers none that is known to. "
+                    "Configure it to start in one, or give --approve never. Then resume the turn.",
+                )
             return
         if self._option_id is None:
             method, params = "session/set_mode", {"modeId": mode}
@@ -53,7 +68,8 @@ class Modes:
 
     def _better(self, *, approve: bool, confined: bool) -> tuple[str, ...]:
         if approve:
-            return () if self._current in (*_ASKING, *_STRICTER) else _ASKING
+            asking = (*_ASKING, *(id for id, words in self._offered.items() if _SAYS_IT_ASKS.match(words or "")))
+            return () if self._current in (*asking, *_STRICTER) else asking
         return (_UNCONFINED,) if confined and self._current in _SELF_CONFINING else ()
 
 
@@ -66,6 +82,6 @@ def _mode_option(
     return None
 
 
-def _values(option: schema.SessionConfigOptionSelect) -> list[str]:
+def _values(option: schema.SessionConfigOptionSelect) -> dict[str, str | None]:
     groups = (each.options if isinstance(each, schema.SessionConfigSelectGroup) else [each] for each in option.options)
-    return [choice.value for group in groups for choice in group]
+    return {choice.value: choice.description for group in groups for choice in group}

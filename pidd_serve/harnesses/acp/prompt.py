@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from pathlib import Path
 from typing import Final
 
@@ -12,19 +13,21 @@ from pidd_serve.door.child_kinds import confined_kinds
 from pidd_serve.errors import TurnFailed
 from pidd_serve.harnesses.acp.connection import Inbox, Permission, PromptResponse
 from pidd_serve.harnesses.acp.failures import CodexFailure
+from pidd_serve.harnesses.acp.recap import recap
 from pidd_serve.harnesses.acp.session import AgentSession
 from pidd_serve.harnesses.acp.transcript import Transcript
 from pidd_serve.harnesses.attachments import file_note, with_files_shown
 from pidd_serve.harnesses.child import unless_stopped
 from pidd_serve.harnesses.surrogates import well_formed
 from pidd_serve.protocol.attachments import files_of
-from pidd_serve.protocol.wire import Content, Json, base64_of, blocks_of
+from pidd_serve.protocol.wire import Content, Json, base64_of, blocks_of, text_of
 from pidd_serve.turns.turn import Turn
 from pidd_serve.util.tasks import resolve
 
 # Some agents leave a call `pending` all the while it runs. After this much silence it counts as started.
 _PENDING_QUIET_S: Final = 1.0
 
+_COMMAND: Final = re.compile(r"/[\w:-]+(\s|$)")
 _STOP_REASONS: Final = {"end_turn": "stop", "max_tokens": "length", "max_turn_requests": "length"}
 _FAILURES: Final = {"refusal": "The agent refused to go on.", "cancelled": "The agent cancelled the prompt by itself."}
 # In order of preference, so that one answer settles no more than one request where the agent allows that.
@@ -55,6 +58,10 @@ class AgentPrompt:
         blocks += await _blocks(self._turn.content, self._turn.run.work, images=self._session.takes_images)
         if self._note:
             await self._transcript.end_cut_calls()
+        # An agent knows its own commands, such as /compact, only at the start of a prompt.
+        catches_up = self._session.lacks_history and not _COMMAND.match(text_of(self._turn.content))
+        if catches_up and (earlier := await recap(self._turn)):
+            blocks.insert(0, {"type": "text", "text": well_formed(earlier)})
         await self._session.choose_mode(approve=self._approve, confined="acp" in confined_kinds(self._turn.options))
         await self._session.keep()
         reply, inbox = link.prompt(self._session.id, blocks)
@@ -68,7 +75,10 @@ class AgentPrompt:
             if ask.done() and not ask.cancelled():
                 ask.result()
         await self._transcript.finish()
-        return await self._answer(reply.result())
+        answer = await self._answer(reply.result())
+        if catches_up:  # Only now, since an agent may drop a prompt that failed.
+            await self._session.note_caught_up()
+        return answer
 
     async def _answer(self, outcome: PromptResponse | Exception) -> Json:
         if isinstance(outcome, PromptResponse):

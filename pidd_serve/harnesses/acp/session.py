@@ -12,12 +12,14 @@ from acp import schema
 
 from pidd_serve.access.secrets import Secrets
 from pidd_serve.errors import PiddError, ProcessLost, TransientError, TurnFailed
+from pidd_serve.harnesses.acp import saved_keys
 from pidd_serve.harnesses.acp.connection import AgentConnection
 from pidd_serve.harnesses.acp.failures import AUTH_REQUIRED, failure, forgot_session, passes, words
 from pidd_serve.harnesses.acp.login import Login
 from pidd_serve.harnesses.acp.modes import Modes
 from pidd_serve.harnesses.child import Child
 from pidd_serve.protocol.wire import Json
+from pidd_serve.run.layout import Layout
 from pidd_serve.run.run import Run
 from pidd_serve.util import logs
 from pidd_serve.util.version import __version__
@@ -42,6 +44,7 @@ class AgentSession:
         self._run, self._login = run, login
         self._cwd = os.path.realpath(run.work)
         self._kept, self._why_new = False, ""
+        self.lacks_history = False  # The session began after the conversation did, and has not been told of it.
 
     async def open(self) -> None:
         while True:
@@ -64,9 +67,18 @@ class AgentSession:
             return
         if self._why_new:
             logs.warning("agent starts a new session", harness="acp", cause=self._why_new)
-            await self._run.append(_KEY, {"message": f"The agent does not remember earlier turns: {self._why_new}"})
-        await self._run.remember(_KEY, {"id": self.id, "cwd": self._cwd, "resumable": self.resumable})
+            said = f"The agent does not remember earlier turns, and gets their transcript: {self._why_new}"
+            await self._run.append(_KEY, {"message": said})
+        await self._save()
         self._kept, self.lost = True, None
+
+    async def note_caught_up(self) -> None:
+        self.lacks_history = False
+        await self._save()
+
+    async def _save(self) -> None:
+        saved = {"id": self.id, "cwd": self._cwd, "resumable": self.resumable, "lacksHistory": self.lacks_history}
+        await self._run.remember(_KEY, saved)
 
     async def recover(self, error: acp.RequestError, remark: str = "") -> PiddError:
         """Mend what can be mended after an error in the open session, and return the error that the turn gets."""
@@ -88,6 +100,7 @@ class AgentSession:
         where = {"cwd": self._cwd, "mcpServers": []}
         if saved := await self._run.recall(_KEY):
             self._why_new = await self._take_up(saved, where)
+            self.lacks_history = bool(self._why_new or saved.get("lacksHistory"))
             if not self._why_new:
                 self.id, self._kept, self.lost = saved["id"], True, None
                 return
@@ -119,8 +132,11 @@ async def open_session(run: Run, child: Child, env: Mapping[str, str], secrets: 
     link = AgentConnection(child, secrets)
     try:
         hello = await _initialize(link)
-        session = AgentSession(run, link, hello, Login(link, hello, env))
+        saved_keys.prevent_snapshots(home := Layout(run.dir).home)
+        login = Login(link, hello, env, home)
+        session = AgentSession(run, link, hello, login)
         await session.open()
+        login.remove_saved_key()  # An agent that was killed while it logged in may have left one.
     except BaseException:
         await link.close()
         raise
