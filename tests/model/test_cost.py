@@ -9,7 +9,7 @@ from pidd_serve import App, ModelAgent, Turn, Turns, create_asgi_app
 from pidd_serve.errors import BadValueError
 from tests.harnesses.support import ending, start
 from tests.model.given import CHAT, call
-from tests.support import cli
+from tests.support import cli, until
 
 pytestmark = pytest.mark.real
 
@@ -55,6 +55,31 @@ def test_a_call_that_fails_counts(serve, provider, model, script):
     provider.scripts = [script]
     turn = serve(model, failures=2, max_cost=0.00001).end("hello")
     assert (turn["reason"], len(provider.requests)) == ("max_cost", 1)
+
+
+@pytest.mark.parametrize(
+    ("model", "content", "script", "limit"),
+    [
+        ("openai-chat:gpt-4o", "x" * 4000, "pings", "--max-cost=0.002"),  # 1,000 tokens in, at $2.50 a million.
+        (SONNET, "hello", f"hang {'x' * 4000}", "--max-cost=0.01"),  # 1,000 out, at $15.
+    ],
+    ids=["input", "output"],
+)
+def test_a_call_that_a_kill_cuts_counts(runs, provider, model, content, script, limit):
+    provider.scripts = [script]
+    door = start(runs, "--model", model, limit)
+    stream = door.events()
+    door.submit("r", content)
+    stream.until("message_update") if script != "pings" else until(lambda: provider.requests, "the request has come")
+    door.kill()
+    assert ending(start(runs, "--model", model, limit), "r", content)[1] == "max_cost"
+    assert len(provider.requests) == 1
+
+
+def test_under_a_limit_a_call_that_ends_counts_as_reported_and_a_refused_one_as_nothing(serve, provider):
+    provider.scripts = ["status 503 0", "big 9000"]
+    (door := serve(SONNET, failures=1, max_cost=0.01)).say("x" * 40_000)
+    assert door.status()["cost"] == pytest.approx(PRICE)
 
 
 def test_sub_agents_side_by_side_count_towards_their_parents_limit(serve, provider):

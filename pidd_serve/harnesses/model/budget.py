@@ -49,7 +49,7 @@ class Budget:
         """Before a call of that model."""
         if (limit := self._limit()) == math.inf:
             return
-        if (spent := await t.run.recall(_spent_key(t)) or 0) >= limit:
+        if (spent := round(await t.run.recall(_spent_key(t)) or 0, 12)) >= limit:  # Sums of floats drift.
             raise TurnFailed(
                 "max_cost",
                 f"The turn has spent ${spent:.6g}, and --max-cost is ${limit:g}. "
@@ -62,19 +62,37 @@ class Budget:
                 "genai-prices, or use --token-budget instead, then resume the turn.",
             )
 
-    async def record(self, t: Turn, choice: Choice, reply: Reply) -> None:
+    def advance_for(self, t: Turn) -> Advance | None:
+        """It costs a commit before each call, so only a run with a limit has one."""
+        return None if self._tokens is None and self._limit() == math.inf else Advance(t)
+
+    async def record(self, t: Turn, choice: Choice, reply: Reply, advance: Advance | None) -> None:
         """The cost is stored even with no limit, since the turn may be resumed under one."""
         run = t.run
         if reply.usage and reply.cost is None and self._limit() != math.inf and choice not in self._unpriced:
             self._unpriced.add(choice)
             logs.warning("the model's price is not known, so --max-cost does not count it", model=choice.name)
-        costs = dict.fromkeys((_spent_key(t), COST_NOTE), reply.cost) if reply.cost else {}
-        await run.count({_TOKENS_USED: reply.tokens, **costs})
-        if choice.name not in (used := await run.recall(_MODELS_USED) or []):
+        await (advance or Advance(t)).count(reply.tokens, reply.cost)
+        if reply.tokens and choice.name not in (used := await run.recall(_MODELS_USED) or []):
             await run.remember(_MODELS_USED, [*used, choice.name])
 
     def _limit(self) -> float:
         return min(self._max_cost, _max_cost_above.get())
+
+
+class Advance:
+    """What has been counted for one call while it runs. If the process is killed, that much stays counted."""
+
+    def __init__(self, t: Turn) -> None:
+        self._t, self._tokens, self._cost = t, 0, 0.0
+
+    async def count(self, tokens: int, cost: float | None) -> None:
+        """Bring the totals to where the call stands, which may be less than was estimated before."""
+        more_tokens, more_cost = tokens - self._tokens, (cost or 0) - self._cost
+        self._tokens, self._cost = tokens, cost or 0
+        costs = dict.fromkeys((_spent_key(self._t), COST_NOTE), more_cost) if more_cost else {}
+        if more_tokens or costs:
+            await self._t.run.count({_TOKENS_USED: more_tokens, **costs})
 
 
 def _spent_key(t: Turn) -> str:

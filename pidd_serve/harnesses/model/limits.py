@@ -14,6 +14,8 @@ STRIKES_TO_TRY: Final = 3
 STRIKES_TO_KEEP: Final = 6
 # For a provider that reports no usage, so that a token budget still binds.
 CHARS_PER_TOKEN: Final = 4
+# Under a limit on tokens or cost, a reply is counted each time it has grown by this much. A kill hides no more.
+COUNT_EVERY_CHARS: Final = 2000
 # An image costs a model about 1,500 tokens, whatever its bytes.
 IMAGE_WEIGHT_CHARS: Final = 6000
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import functools
 import itertools
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -94,12 +96,14 @@ class Models:
             provider = await self._providers.of(t.run)[choice].get()
         except UsageError as error:
             raise Refused(error.message) from None
+        advance = self.budget.advance_for(t)
         try:
             try:
-                await provider.call(t, prompt, reply)
+                await provider.call(t, prompt, reply, advance)
             finally:
-                if reply.tokens:  # A call that failed or was aborted is paid for too.
-                    await self.budget.record(t, choice, reply)
+                # A call that failed is paid for too. One that we left before its reply began keeps its advance.
+                if reply.tokens or not isinstance(sys.exception(), asyncio.CancelledError):
+                    await self.budget.record(t, choice, reply, advance)
         except Exception:
             if reply.streamed:
                 await end_half_answer(t, reply)

@@ -16,8 +16,10 @@ from pydantic_ai.tools import ToolDefinition
 from pidd_serve.access.secrets import Secrets, url_passwords
 from pidd_serve.errors import PiddError, TransientError, TurnFailed, UsageError
 from pidd_serve.harnesses.model import convert, failures, sdk
+from pidd_serve.harnesses.model.budget import Advance
 from pidd_serve.harnesses.model.catalog import PROVIDERS, Choice
 from pidd_serve.harnesses.model.exchange import Prompt, Reply
+from pidd_serve.harnesses.model.limits import COUNT_EVERY_CHARS
 from pidd_serve.harnesses.model.shown import Audience, Shown
 from pidd_serve.harnesses.model.usage import Meter
 from pidd_serve.harnesses.surrogates import well_formed
@@ -45,14 +47,14 @@ class Provider:
         self._meter = Meter(choice.model)
         self._ids_may_repeat = sdk.speaks_chat(self._model)
 
-    async def call(self, t: Audience, prompt: Prompt, reply: Reply) -> None:
+    async def call(self, t: Audience, prompt: Prompt, reply: Reply, advance: Advance | None = None) -> None:
         """Fill `reply` with a whole answer, or raise one of the failures in `exchange`."""
         if self._secrets is None or self._secrets[0] is not t.secrets:
             self._secrets = t.secrets, t.secrets.including(*self._own_secrets)
         name, secrets = self._choice.name, self._secrets[1]
         shown, defaults = Shown(t, secrets, reply), self._defaults
         try:
-            response = await self._stream(t, prompt, reply, shown)
+            response = await self._stream(t, prompt, reply, shown, advance)
             reply.native = convert.native(response, secrets)
         except PiddError:
             raise
@@ -64,7 +66,7 @@ class Provider:
             if not reply.content and (refused := _refused_default(error, defaults)):
                 logs.warning("the provider refuses a default, which is now off", model=name, setting=refused)
                 self._defaults = {each: True for each in defaults if each != refused}
-                return await self.call(t, prompt, reply)
+                return await self.call(t, prompt, reply, advance)
             server = urlsplit(self._model.base_url or "").netloc.rpartition("@")[2]
             # Its chain is dropped, since an SDK's errors can quote the request's headers.
             raise failures.from_error(error, name, server, secrets) from None
@@ -76,7 +78,9 @@ class Provider:
         async with self._model:  # Leaving it closes the connections that it owns.
             await self._http.aclose()
 
-    async def _stream(self, t: Audience, prompt: Prompt, reply: Reply, shown: Shown) -> ai.ModelResponse:
+    async def _stream(
+        self, t: Audience, prompt: Prompt, reply: Reply, shown: Shown, advance: Advance | None
+    ) -> ai.ModelResponse:
         tools = [
             ToolDefinition(
                 name=tool.name,
@@ -92,13 +96,22 @@ class Provider:
             model_settings=cast(ModelSettings, self._defaults | self._settings),
             model_request_parameters=models.ModelRequestParameters(function_tools=tools),
         )
-        clock, chars = asyncio.get_running_loop().time, 0
+        if advance:
+            model = self._model
+            unsent = ai.ModelResponse(
+                [], model_name=model.model_name, provider_name=model.system, provider_url=model.base_url
+            )
+            await advance.count(*self._meter.so_far(prompt, 0, unsent))
+        clock, chars, count_at = asyncio.get_running_loop().time, 0, COUNT_EVERY_CHARS
         async with asyncio.timeout(self._silence_s) as silence, request as stream:
             try:
                 async for event in stream:
                     type_, piece = convert.news(event)
                     if (chars := chars + len(piece)) > MAX_VALUE_BYTES:
                         raise TurnFailed("error", too_large(f"The reply of {self._choice.name}").message)
+                    if advance and chars >= count_at:
+                        count_at = chars + COUNT_EVERY_CHARS
+                        await advance.count(*self._meter.so_far(prompt, chars, stream.get()))
                     if prompt.shown and piece and type_ != "toolCall":
                         shown.add(type_, piece)
                     t.alive()

@@ -21,7 +21,7 @@ class Meter:
         """Fill in the reply's `usage`, `tokens` and `cost`."""
         reported = used = response.usage
         if reply.content and not (reported.total_tokens and response.state == "complete"):
-            used = _estimate(prompt, reply, reported)
+            used = _estimate(prompt, weight({"content": reply.content}), reported)
         reply.tokens = used.total_tokens
         reply.cost = self._cost(response, used) if reply.tokens else 0
         if reported.total_tokens:
@@ -32,6 +32,11 @@ class Meter:
                 "cacheWrite": reported.cache_write_tokens,
                 "totalTokens": reported.total_tokens,
             } | ({} if reply.cost is None else {"cost": reply.cost})
+
+    def so_far(self, prompt: Prompt, chars: int, response: ai.ModelResponse) -> tuple[int, float | None]:
+        """The tokens and the cost of a call whose reply has come to that many characters."""
+        used = _estimate(prompt, chars, response.usage)
+        return used.total_tokens, self._cost(response, used)
 
     def _cost(self, response: ai.ModelResponse, used: RequestUsage) -> float | None:
         if response.usage.cost is not None:  # A gateway has said what it charged.
@@ -48,7 +53,7 @@ class Meter:
         return None
 
 
-def _estimate(prompt: Prompt, reply: Reply, reported: RequestUsage) -> RequestUsage:
+def _estimate(prompt: Prompt, reply_chars: int, reported: RequestUsage) -> RequestUsage:
     """Usage comes at the end of a stream, so one that was cut tells of its input at most. It is paid for even so."""
     asked = len(prompt.system or "") + sum(map(weight, prompt.messages))
     asked += sum(len(tool.description) + len(repr(tool.parameters)) for tool in prompt.tools)
@@ -56,5 +61,5 @@ def _estimate(prompt: Prompt, reply: Reply, reported: RequestUsage) -> RequestUs
         input_tokens=reported.input_tokens or asked // CHARS_PER_TOKEN,
         cache_read_tokens=reported.cache_read_tokens,
         cache_write_tokens=reported.cache_write_tokens,
-        output_tokens=max(reported.output_tokens, weight({"content": reply.content}) // CHARS_PER_TOKEN),
+        output_tokens=max(reported.output_tokens, reply_chars // CHARS_PER_TOKEN),
     )
