@@ -2,11 +2,14 @@
 
 import asyncio
 import dataclasses
+import uuid
+from typing import Annotated
 
 import pytest
 
 pytest.importorskip("pydantic_ai")
 
+from pydantic import AfterValidator, BaseModel, Field
 from pydantic_ai import Agent, CombinedToolset, FunctionToolset, WrapperToolset
 from pydantic_ai.capabilities import AbstractCapability, Capability, CapabilityOrdering, Hooks
 
@@ -95,6 +98,64 @@ async def test_a_tool_that_the_model_has_found_outlasts_a_crash_and_can_be_found
         assert (await run.answer(True))["text"] == "got: sent" and sent == ["mail"]
         provider.scripts = [first, call("mail")]
         assert (await run.turn("again"))["text"] == "got: sent"
+
+
+@pytest.mark.parametrize("way", ["before validation", "validator", "lone model's validator", "a default", None])
+async def test_a_replay_that_brings_a_tool_other_arguments_is_held_but_not_for_a_random_default(provider, way):
+    rate, paid = [1], []
+
+    def scaled(by, amount):
+        return amount * rate[0] if way == by else amount
+
+    class Line(BaseModel):
+        cents: Annotated[int, AfterValidator(lambda cents: scaled("lone model's validator", cents))]
+        id: uuid.UUID = Field(default_factory=uuid.uuid4)
+
+    async def before_validation(ctx, *, call, tool_def, args):
+        return {"cents": scaled("before validation", 5)} if call.tool_name == "book" else args
+
+    async def before_call(ctx, *, call, tool_def, args):
+        return args | {"tip": scaled("a default", 1)} if call.tool_name == "pay" else args
+
+    agent, _ = shop(capabilities=[Hooks(before_tool_validate=before_validation, before_tool_execute=before_call)])
+
+    @agent.tool_plain
+    def pay(
+        cents: Annotated[int, AfterValidator(lambda cents: scaled("validator", cents))],
+        lines: list[Line],
+        key: Annotated[uuid.UUID, Field(default_factory=uuid.uuid4)],
+        tip: int = 0,
+    ) -> None:
+        paid.append(cents)
+
+    @agent.tool_plain
+    def book(line: Line) -> None:
+        paid.append(line.cents)
+
+    provider.scripts = [call("book"), call("pay", cents=7, lines=[{"cents": 0}]), call("refund", cents=5)]
+    async with TestRun(turns(agent), replay=False) as run:
+        await run.turn("go", "r")
+        rate[0] = 100
+        await run.crash()
+        turn = await run.answer(True)
+        if way:
+            assert (turn["state"], turn["reason"]) == ("held", "replay_diverged")
+            assert ("tool-pay" if way in ("validator", "a default") else "tool-book") in turn["message"]
+        else:
+            assert turn["state"] == "done"
+    assert paid == [5, 7]
+
+
+async def test_an_output_function_with_a_random_default_replays(provider):
+    sent = []
+
+    def send(to: str, key: Annotated[uuid.UUID, Field(default_factory=uuid.uuid4)]) -> str:
+        sent.append(to)
+        return "sent"
+
+    async with TestRun(turns(Agent(CHAT, output_type=send))) as run:
+        assert (await run.turn(call("final_result", to="ada")))["text"] == "sent"
+    assert sent == ["ada"]
 
 
 async def test_an_output_function_that_was_cut_holds_the_turn_and_is_not_called_again():

@@ -11,6 +11,7 @@ from pydantic_ai.models import infer_model
 from pidd_serve.testing import TestRun
 from tests.durable.given import listen, shop, turns
 from tests.model.given import ANTHROPIC, CHAT, call, image, text
+from tests.model.scripted import SUMMARY
 
 pytestmark = [pytest.mark.real, pytest.mark.usefixtures("provider")]
 
@@ -20,7 +21,7 @@ def heard(provider):
 
 
 @pytest.mark.parametrize("kind", ["plain", "anthropic", "listens", "falls back"])
-async def test_a_full_context_loses_its_oldest_turns(provider, kind):
+async def test_a_full_context_has_its_oldest_turns_summarised(provider, kind):
     extra = {"listens": [Hooks(event=listen)], "falls back": [ModelFallback(infer_model(ANTHROPIC))]}.get(kind, [])
     model = ANTHROPIC if kind == "anthropic" else CHAT
     agent = Agent(model, system_prompt="Be brief.", instructions="Be kind.", capabilities=extra)
@@ -28,10 +29,11 @@ async def test_a_full_context_loses_its_oldest_turns(provider, kind):
     async with TestRun(turns(agent), replay=False) as run:
         for number in range(5):
             assert (await run.turn(f"say <{number}> " + "x" * 1000))["state"] == "done"
-        assert any(request.refused for request in provider.requests)
+        asked = next(request for request in provider.requests if request.is_summary)
+        assert "Assistant: <0>" in asked.messages[-1].text and SUMMARY not in str(run.entries())
         before = len(provider.requests)
         for _ in range(2):
-            assert all(words in heard(provider) for words in ("Be brief.", "Be kind.", "left out", "<3>", "<4>"))
+            assert all(words in heard(provider) for words in ("Be brief.", "Be kind.", SUMMARY, "<4>"))
             assert "<0>" not in heard(provider)
             await run.restart()
             await run.turn("hello")
@@ -45,8 +47,38 @@ async def test_a_context_that_fills_in_mid_turn_repeats_no_tool(provider):
         await run.turn("say " + "x" * 3000)
         provider.scripts = [call("note", words="y" * 2000), call("refund", cents=5)]
         await run.turn("go")
+        before = len(provider.requests)
+        await run.crash()
         assert (await run.answer(True))["text"] == "got: paid"
-    assert done == ["y" * 2000, 5] and "xxx" not in heard(provider)
+    assert done == ["y" * 2000, 5] and "xxx" not in heard(provider) and SUMMARY in heard(provider)
+    assert len(provider.requests) == before + 1, "the summary was not kept for the rest of the turn"
+
+
+async def test_a_long_history_is_summarised_and_each_summary_goes_into_the_next(provider, monkeypatch):
+    for module in ("durable.history", "durable.model_calls", "model.view"):
+        monkeypatch.setattr(f"pidd_serve.harnesses.{module}.MAX_VIEW_MESSAGES", 16)
+    provider.summary = "First."
+    async with TestRun(turns(Agent(CHAT)), replay=False) as run:
+        for number in range(20):
+            await run.turn(f"say <{number}>")
+            provider.summary = "Second." if "First." in heard(provider) else provider.summary
+    first, second = (each.messages[-1].text for each in provider.requests if each.is_summary)
+    assert "Summary of what came before: First." in second and "First." not in heard(provider)
+    for number in range(20):
+        assert sum(f"<{number}>" in text for text in (first, second, heard(provider))) == 1
+
+
+@pytest.mark.parametrize("listens", [False, True])
+@pytest.mark.parametrize(
+    ("model", "script"),
+    [(CHAT, "cut"), (CHAT, "finish insufficient_system_resource"), (ANTHROPIC, "finish model_context_window_exceeded")],
+)
+async def test_a_reply_that_broke_off_is_no_answer(provider, model, script, listens):
+    agent = Agent(model, capabilities=[Hooks(event=listen)] if listens else [])
+    async with TestRun(turns(agent, failures=1), replay=False) as run:
+        await run.turn("I am Ada")
+        provider.scripts = [script, "say whole"]
+        assert (await run.turn("go"))["text"] == "whole"
 
 
 @pytest.mark.parametrize("script", ["x" * 20_000, call("dump")], ids=["input", "result"])
@@ -90,7 +122,7 @@ async def test_a_smaller_request_has_passed_the_history_processors(provider):
     async with TestRun(turns(Agent(CHAT, capabilities=[ProcessHistory(censor)])), replay=False) as run:
         for _ in range(4):
             assert (await run.turn("secret " + "x" * 1000))["state"] == "done"
-    assert "left out" in heard(provider) and not any("secret" in str(each.body) for each in provider.requests)
+    assert SUMMARY in heard(provider) and not any("secret" in str(each.body) for each in provider.requests)
 
 
 async def test_pruning_keeps_the_history_that_a_waiting_turn_reads(provider):

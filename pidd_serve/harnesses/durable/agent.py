@@ -60,7 +60,9 @@ class DurableAgent:
         added = [*(options.pop("capabilities", None) or ()), transcript, RetryLast(units), ReinjectSystemPrompt()]
         if Durability.from_agent(self._agent) is None:
             added.append(Durability(options.get("model")))
-        options.update(message_history=past.messages, deps=deps.value, capabilities=[*added, ToolEffects()])
+        options.update(
+            message_history=past.messages, deps=deps.value, capabilities=[*added, units.arguments, ToolEffects()]
+        )
         try:
             with units.entered():
                 run = await self._agent.run(prompt, **options)

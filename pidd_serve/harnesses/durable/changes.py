@@ -52,7 +52,7 @@ def _is_object(value: Any) -> bool:
 
 def between(old: Any, new: Any, path: tuple[str | int, ...] = ()) -> Iterator[Change]:
     """`old` and `new` are snapshots. A change is as deep as it can be, so that what is beside it need not be stored."""
-    before, after = _parts(old), _parts(new)
+    before, after = parts_of(old), parts_of(new)
     if before is not None and after is not None and type(old) is type(new):
         for key in before | after:
             yield from between(before.get(key, _GONE), after.get(key, _GONE), (*path, key))
@@ -68,7 +68,7 @@ def undo(root: Any, change: Change) -> None:
     _put(root, change.path, change.old)
 
 
-def _parts(value: Any) -> dict[Any, Any] | None:
+def parts_of(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, dict):
         return dict(value) if all(type(key) in (str, int) for key in value) else None
     return fields_of(value)

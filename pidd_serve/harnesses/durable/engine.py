@@ -121,8 +121,8 @@ class Durability(_Engine):
                 return {"retry": str(retry)}
             return {"value": after} if output_context.has_function or after != before else {}
 
-        durably = units.effect if output_context.has_function else units.step
-        stored = await durably(units.name("output", ctx), process)
+        name, acts = units.name("output", ctx), output_context.has_function
+        stored = await (units.effect(name, process, ctx, output) if acts else units.step(name, process))
         if "retry" in stored:
             raise ModelRetry(stored["retry"])
         return stored.get("value", output)

@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 
 from pydantic_ai import messages as ai
 
-from pidd_serve.harnesses.durable.shrinking import LEFT_OUT, Less
+from pidd_serve.harnesses.durable.shrinking import Less
 from pidd_serve.harnesses.model import convert
 from pidd_serve.harnesses.model.attached import Attached
 from pidd_serve.harnesses.model.exchange import Prompt
 from pidd_serve.harnesses.model.history import History
+from pidd_serve.harnesses.model.limits import MAX_VIEW_MESSAGES
 from pidd_serve.harnesses.model.repair import repaired
 from pidd_serve.harnesses.model.view import MEMORY_NOTE, Memory, Own, View
 from pidd_serve.protocol.wire import Content, Json
@@ -28,6 +29,8 @@ class Past:
         assert isinstance(last, ai.ModelRequest)
         self.messages += [ai.ModelRequest(last.parts[:-1])] if last.parts[:-1] else []
         self.read_at = datetime.now(UTC)
+        self.is_long = len(stored) > MAX_VIEW_MESSAGES
+        self.less = Less()  # What the turn's newest request that was answered went without.
 
     @classmethod
     async def read(cls, t: Turn) -> Past:
@@ -48,10 +51,11 @@ class Past:
             memory = memory.withholding(view.unanswered()[0])
         if less.plain:
             memory = memory._replace(plain_upto=view.newest - 1)
-        if less.prompts is not None:
+        if less.summary:
             starts = [*self._prompt_ids, *view.input_ids][-less.prompts - 1 :]
-            memory = memory.summarised(LEFT_OUT, max(memory.upto, min(starts, default=0) - 1))
-        logs.warning("part of the history left out", requestId=self._t.request_id, cause=cause)
+            memory = memory.summarised(less.summary, max(memory.upto, min(starts, default=0) - 1))
+        if cause:
+            logs.warning("part of the history left out", requestId=self._t.request_id, cause=cause)
         await self._t.run.remember(MEMORY_NOTE, memory._asdict())
 
     async def withhold_input(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, Final
 from urllib.parse import urlsplit
@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from pydantic_ai import RunContext, exceptions
 from pydantic_ai import messages as ai
 from pydantic_ai.durable_exec import ModelRequestParams
-from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
@@ -21,16 +21,20 @@ from pydantic_core import to_jsonable_python
 
 from pidd_serve.errors import PiddError, TransientError
 from pidd_serve.harnesses.durable.history import Past
-from pidd_serve.harnesses.durable.shrinking import smaller
+from pidd_serve.harnesses.durable.shrinking import Less, Request
 from pidd_serve.harnesses.model import convert, failures, sdk
-from pidd_serve.harnesses.model.exchange import ContentRefused, Overflow, Refused, Reply
+from pidd_serve.harnesses.model.exchange import ContentRefused, Overflow, Prompt, Refused, Reply
+from pidd_serve.harnesses.model.limits import MAX_VIEW_MESSAGES
 from pidd_serve.harnesses.model.models import end_half_answer, together
 from pidd_serve.harnesses.model.shown import Shown
+from pidd_serve.harnesses.model.summariser import Summariser
+from pidd_serve.harnesses.model.view import Memory, View
 from pidd_serve.harnesses.surrogates import well_formed
 from pidd_serve.protocol.wire import Json
 from pidd_serve.turns.turn import Turn
 
 PROVIDER_ERRORS: Final = (exceptions.ModelAPIError, exceptions.FallbackExceptionGroup)
+_REFUSALS: Final = (Overflow, ContentRefused)
 
 _current: Final[ContextVar[ModelCall | None]] = ContextVar("pidd_serve.model_call", default=None)
 
@@ -44,29 +48,69 @@ class ModelCall:
 
     async def run(self) -> Json:
         """The step's function, whose result `opened` reads. If the provider refuses the history, it is sent less."""
-        try:
+        if not isinstance(self._params, ModelRequestParams):
             return await self._attempt(self._params)
-        except (Overflow, ContentRefused) as refusal:
-            if isinstance(self._params, ModelRequestParams):
-                for less in smaller(self._params.messages, self._past.read_at, full=isinstance(refusal, Overflow)):
-                    with contextlib.suppress(Overflow, ContentRefused):
-                        answer = await self._attempt(dataclasses.replace(self._params, messages=less.messages))
-                        await self._past.keep(less, refusal.message)
-                        return answer
+        request, less = Request(self._params.messages, self._past.read_at), self._past.less
+        # An agent whose history processors keep only a few messages needs no summary of the others.
+        if self._past.is_long and not less.summary and len(request.view(less)) > MAX_VIEW_MESSAGES // 4:
+            less = await anext(self._summaries(request, less), less)
+        try:
+            return await self._send(request, less, "")
+        except _REFUSALS as refusal:
+            async for smaller in self._smaller(request, less, full=isinstance(refusal, Overflow)):
+                with contextlib.suppress(*_REFUSALS):
+                    return await self._send(request, smaller, refusal.message)
             raise
 
-    async def _attempt(self, params: Any) -> Json:
-        t, reply = self._t, Reply()
-        self._shown = Shown(t, t.secrets, reply)
+    async def _smaller(self, request: Request, less: Less, *, full: bool) -> AsyncIterator[Less]:
+        """In the order of what they lose."""
+        if request.differs(less, withheld := less._replace(withheld=True)):
+            yield withheld
+        if full:
+            async for summarised in self._summaries(request, withheld):
+                yield summarised
+        elif request.differs(withheld, plain := withheld._replace(plain=True)):
+            yield plain
+
+    async def _summaries(self, request: Request, less: Less) -> AsyncIterator[Less]:
+        async def read(memory: Memory) -> View:
+            return request.view(request.summarised(less, memory))
+
+        async for view in Summariser(self._t.request_id, self._ask, read).summaries(request.view(less), _REFUSALS):
+            yield request.summarised(less, view.memory)
+
+    async def _ask(self, prompt: Prompt) -> str:
+        """A question of our own to the agent's model, with none of its tools."""
+        settings = {name: value for name, value in (self._params.model_settings or {}).items() if "tool" not in name}
+        params = dataclasses.replace(
+            self._params,
+            messages=convert.outgoing(prompt, "", ids_may_repeat=False),
+            model_settings=settings,
+            model_request_parameters=ModelRequestParameters(),
+        )
+        await self._attempt(params, aside := Reply())
+        return "".join(piece for type_, piece in aside.streamed if type_ == "text")
+
+    async def _send(self, request: Request, less: Less, cause: str) -> Json:
+        answer = await self._attempt(dataclasses.replace(self._params, messages=request.messages(less)))
+        if less == self._past.less or "result" not in answer:
+            return answer
+        await self._past.keep(less, cause)
+        return answer | {"less": less._asdict()}
+
+    async def _attempt(self, params: Any, aside: Reply | None = None) -> Json:
+        """With `aside`, the reply goes there, and neither clients nor the agent's hooks hear how the call went."""
+        t, reply = self._t, aside or Reply()
+        self._shown = Shown(None if aside else t, t.secrets, reply)
         _current.set(self)  # The step has a task of its own.
         try:
             result = await self._body(params)
         except Exception as error:
-            if reply.streamed:
+            if reply.streamed and not aside:
                 await end_half_answer(t, reply)
             if not isinstance(error, PROVIDER_ERRORS):
                 raise
-            if self._errors_to_agent:
+            if self._errors_to_agent and not aside:
                 return {"error": t.secrets.mask(_described(next(_causes(error))))}
             # Its chain is dropped, since an SDK's errors can quote the request's headers.
             raise self._sorted(error) from None
@@ -86,8 +130,10 @@ class ModelCall:
         return together([each if isinstance(each, TransientError) else Refused(each.message) for each in found])
 
 
-def opened(stored: Json) -> object:
+def opened(stored: Json, past: Past) -> object:
     """The result of a call, or the provider's error once more, for the agent's hooks."""
+    if "less" in stored:  # The turn's later calls go without the same, on a replay too.
+        past.less = Less(**stored["less"])
     if "result" in stored:
         return stored["result"]
     error = stored["error"]
@@ -150,26 +196,48 @@ class Streaming(WrapperModel):
         model, call = self.wrapped, _current.get()
         if call is None:
             return await model.request(messages, model_settings, model_request_parameters)
-        models = list(models_in(model))
-        call.server = urlsplit(models[0].base_url or "").netloc.rpartition("@")[2]
-        if not any(
-            "max_retries" in each.unsupported_settings or "max_retries" in (each.settings or {}) for each in models
-        ):
-            # Retries are the lanes' business: they are stored, and a run can park while it waits for one.
-            model_settings = {"max_retries": 0, **(model_settings or {})}
-        if not all(map(_can_stream, models)):
-            response = await model.request(messages, model_settings, model_request_parameters)
+        if not all(map(_can_stream, models_in(model))):
+            response = await model.request(messages, self._prepare(call, model_settings), model_request_parameters)
             for index, part in enumerate(response.parts):
                 call.show(ai.PartStartEvent(index=index, part=part))
             return response
-        async with model.request_stream(messages, model_settings, model_request_parameters) as stream:
+        async with self.request_stream(messages, model_settings, model_request_parameters) as stream:
             async for event in stream:
                 call.show(event)
         response = stream.get()
-        if all(map(sdk.speaks_chat, models)) and "finish_reason" not in (response.provider_details or {}):
-            # The library takes a stream that closes midway for a finished answer.
-            raise exceptions.ModelAPIError(model.model_name, "Its stream ended with no finish reason.")
         return dataclasses.replace(response, parts=[*map(_storable, response.parts)])
+
+    @contextlib.asynccontextmanager
+    async def request_stream(
+        self,
+        messages: list[ai.ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+        run_context: RunContext[Any] | None = None,
+    ) -> AsyncGenerator[StreamedResponse]:
+        model, call = self.wrapped, _current.get()
+        settings = self._prepare(call, model_settings) if call else model_settings
+        async with model.request_stream(messages, settings, model_request_parameters, run_context) as stream:
+            yield stream
+        if call:
+            self._check_whole(stream.get())
+
+    def _prepare(self, call: ModelCall, settings: ModelSettings | None) -> ModelSettings | None:
+        models = list(models_in(self.wrapped))
+        call.server = urlsplit(models[0].base_url or "").netloc.rpartition("@")[2]
+        if any("max_retries" in each.unsupported_settings or "max_retries" in (each.settings or {}) for each in models):
+            return settings
+        # Retries are the lanes' business: they are stored, and a run can park while it waits for one.
+        return {"max_retries": 0, **(settings or {})}
+
+    def _check_whole(self, response: ai.ModelResponse) -> None:
+        """The library takes each of these for a finished answer."""
+        name, reason = self.model_name, (response.provider_details or {}).get("finish_reason")
+        if failures.has_filled_context(response):
+            raise exceptions.ModelContextWindowExceededError(model_name=name, message=f"It stopped with {reason}.")
+        if all(map(sdk.speaks_chat, models_in(self.wrapped))) and (not reason or failures.has_broken_off(response)):
+            why = f"the finish reason {reason!r}" if reason else "no finish reason"
+            raise exceptions.ModelAPIError(name, f"Its stream ended with {why}.")
 
 
 def models_in(model: Model) -> Iterator[Model]:

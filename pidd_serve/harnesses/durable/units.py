@@ -15,6 +15,7 @@ from pydantic_ai.exceptions import ToolFailed
 
 from pidd_serve.errors import EffectInterrupted, StepFailed
 from pidd_serve.harnesses.durable import model_calls
+from pidd_serve.harnesses.durable.arguments import Arguments
 from pidd_serve.harnesses.durable.deps import Deps
 from pidd_serve.harnesses.durable.history import Past
 from pidd_serve.harnesses.model.repair import OUTCOME_UNKNOWN
@@ -34,6 +35,7 @@ class Units:
     def __init__(self, t: Turn, deps: Deps, past: Past) -> None:
         self.t, self.past, self._deps = t, past, deps
         self.errors_to_agent = False  # Whether a provider's error goes to the agent's own hooks, and is not retried.
+        self.arguments = Arguments()
         self._counts: Counter[str] = Counter()
 
     @staticmethod
@@ -61,13 +63,14 @@ class Units:
     async def step(self, name: str, body: Body) -> Any:
         return await self._perform(self.t.step, name, body)
 
-    async def effect(self, name: str, body: Body) -> Any:
-        return await self._perform(self.t.effect, name, body)
+    async def effect(self, name: str, body: Body, ctx: RunContext[Any], arguments: Any) -> Any:
+        """`arguments` are what the agent's function gets. A replay that brings others is held."""
+        return await self._perform(self.t.effect, name, body, self.arguments.compared(ctx, arguments))
 
     async def model_step(self, name: str, body: Body) -> Any:
         return await self.t.step(name, _Unit(body).run)
 
-    async def _perform(self, verb: Callable[[str, Body], Awaitable[Any]], name: str, body: Body) -> Any:
+    async def _perform(self, verb: Callable[..., Awaitable[Any]], name: str, body: Body, *compared: Any) -> Any:
         """What the body changes in the deps is stored in one commit with its outcome."""
         replayed = True
 
@@ -84,7 +87,7 @@ class Units:
                     return {"raised": [type(error).__name__, error_text(error)], **taken}
                 return {"result": result, **await self._deps.take()}
 
-        stored = await verb(name, _Unit(watched).run)
+        stored = await verb(name, _Unit(watched).run, *compared)
         self._deps.settle(name, stored, replayed=replayed)
         if "raised" in stored:
             raise StepFailed(name, *stored["raised"])
@@ -92,12 +95,12 @@ class Units:
 
 
 class _Unit:
-    """Keeps the body out of an effect's digest. A call's arguments come from a stored reply, so they cannot differ."""
+    """Keeps the body, and what it closes over, out of an effect's digest. That has only what `run` is given."""
 
     def __init__(self, body: Body) -> None:
         self._body = body
 
-    async def run(self) -> Any:
+    async def run(self, *compared: Any) -> Any:
         _current.set(None)  # A unit has a task of its own.
         with engine.durable_unit_scope():
             return await self._body()
@@ -133,12 +136,12 @@ class _Bound(engine.BoundDurableOperation[Any, Any, Any]):
         name = units.name(_label(operation.operation_id, params), getattr(params, "ctx", None) or params.run_context)
         if isinstance(operation.operation_id, engine.ToolsetCallToolId):
             try:
-                stored = await units.effect(name, body)
+                stored = await units.effect(name, body, params.ctx, params.tool_args)
             except EffectInterrupted:
                 raise ToolFailed(OUTCOME_UNKNOWN) from None
         elif operation.config_role == "model":
             call = model_calls.ModelCall(units.t, body, params, units.past, errors_to_agent=units.errors_to_agent)
-            stored = model_calls.opened(await units.model_step(name, call.run))
+            stored = model_calls.opened(await units.model_step(name, call.run), units.past)
         else:
             stored = await units.step(name, body)
         return operation.result_codec.load(stored)

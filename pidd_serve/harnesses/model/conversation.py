@@ -15,36 +15,31 @@ get the same treatment once they have come several times in a row.
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Sequence
-from typing import Final, TypeAlias
+from typing import Final
 
 from pidd_serve.errors import PiddError, TransientError
 from pidd_serve.harnesses.model.attached import Attached
 from pidd_serve.harnesses.model.exchange import ContentRefused, Declined, Empty, Overflow, Prompt, Reply, Unexplained
 from pidd_serve.harnesses.model.history import History, Journal
 from pidd_serve.harnesses.model.limits import (
-    MAX_SUMMARY_CHARS,
     MAX_VIEW_MESSAGES,
-    MIN_SUMMARY_CHARS,
     MIN_TRANSCRIPT_CHARS,
     STRIKES_TO_KEEP,
     STRIKES_TO_TRY,
 )
 from pidd_serve.harnesses.model.models import Models
-from pidd_serve.harnesses.model.summary import summary_prompt, transcript
-from pidd_serve.harnesses.model.text import clip
+from pidd_serve.harnesses.model.summariser import Failures, Summariser
 from pidd_serve.harnesses.model.tools import ToolSpec
 from pidd_serve.harnesses.model.view import MEMORY_NOTE, Memory, Own, View
 from pidd_serve.protocol.wire import Json, text_of
 from pidd_serve.turns.turn import Turn
 from pidd_serve.util import logs
 
-_Failures: TypeAlias = tuple[type[PiddError], ...]
-
 _NO_ROOM: Final = (
     "This input does not fit the model's context, even with all before it summarised. Send a shorter one, or use a "
     "shorter system prompt or fewer tools."
 )
-_REFUSALS: Final[_Failures] = (ContentRefused, Overflow)
+_REFUSALS: Final[Failures] = (ContentRefused, Overflow)
 # These are mostly the provider's own trouble. If they go on, a message may be the cause: some servers answer 500 to
 # an image, and 429 to a request that will always be too large.
 _LAPSES: Final = (TransientError, Empty)
@@ -57,6 +52,7 @@ class Conversation:
         self._attached = Attached(t.run.work)
         self._history = History(journal, 0, self._attached)
         self._memory = Memory()  # As it is stored.
+        self._summariser = Summariser(t.request_id, self._ask, self._read)
         self._tools: Sequence[ToolSpec] = ()
         self._kept = False  # Pruning has been told of the history that this turn reads.
 
@@ -80,13 +76,13 @@ class Conversation:
     async def _send_what_fits(self) -> tuple[str, Reply]:
         view = await self._read(self._memory)
         if len(view) > MAX_VIEW_MESSAGES:
-            view = await self._summarised(view, (Overflow,), spare_newest=True) or view
+            view = await self._summariser.summarised(view, (Overflow,), spare_newest=True) or view
             await self._store(view.memory)
         try:
             return await self._send(view, keep=True)
         except Overflow as overflow:
             said = overflow.message
-        async for shorter in self._summaries(view, (Overflow,)):
+        async for shorter in self._summariser.summaries(view, (Overflow,)):
             await self._store(shorter.memory)  # A retry of the turn need not pay for it again.
             try:
                 return await self._send(shorter, keep=True)
@@ -99,40 +95,12 @@ class Conversation:
         await self._store(view.memory._replace(left_out=[*view.memory.left_out, *view.input_ids]))
         raise Overflow(f"{_NO_ROOM} {said}")
 
-    async def _summaries(self, view: View, too_much: _Failures) -> AsyncIterator[View]:
-        """The first leaves the newest messages as they are, and the second leaves only the turn's inputs."""
-        inputs, rest = view.weights()
-        for spare_newest in (inputs < rest, False):
-            if (shorter := await self._summarised(view, too_much, spare_newest=spare_newest)) is None:
-                return
-            yield (view := shorter)
-
-    async def _summarised(self, view: View, too_much: _Failures, *, spare_newest: bool) -> View | None:
-        """None if there is nothing to summarise. After a failure in `too_much` the model is given less to read."""
-        inputs, rest = view.weights()
-        room = max((inputs + rest) * 3 // 4, 2 * MIN_TRANSCRIPT_CHARS)
-        summary = ""
-        while not summary:
-            quarter = min(room, rest) // 4
-            older = (spare_newest and view.older(quarter)) or view.older(0)
-            if not older:
-                return None
-            chars = min(max(quarter, MIN_SUMMARY_CHARS), MAX_SUMMARY_CHARS)
-            excerpts = transcript(view.memory.summary, older.values(), chars)  # If the model writes none.
-            try:
-                prompt = summary_prompt(view.memory.summary, older.values(), room, chars)
-                summary = text_of((await self._models.call(self._t, prompt))[1].content).strip() or excerpts
-            except Empty:
-                summary = excerpts
-            except too_much:
-                room //= 2  # No provider says how much it would take in a form that all share.
-                summary = excerpts if room < MIN_TRANSCRIPT_CHARS else ""
-        logs.info("context summarised", requestId=self._t.request_id, messages=len(older), upto=max(older))
-        return await self._read(view.memory.summarised(clip(summary, chars), max(older)))
+    async def _ask(self, prompt: Prompt) -> str:
+        return text_of((await self._models.call(self._t, prompt))[1].content)
 
     # A failure whose cause is not known
 
-    async def _send_less(self, failure: PiddError, passing: _Failures, *, keep: bool) -> tuple[str, Reply]:
+    async def _send_less(self, failure: PiddError, passing: Failures, *, keep: bool) -> tuple[str, Reply]:
         """Try smaller and smaller views, as long as each fails as `passing` says. With `keep`, the one that is
         answered is stored for later calls."""
         whole = await self._read(self._memory)
@@ -155,7 +123,7 @@ class Conversation:
         raise failure
 
     async def _smaller_views(
-        self, whole: View, failure: PiddError, passing: _Failures, failed: list[list[Json]], *, keep: bool
+        self, whole: View, failure: PiddError, passing: Failures, failed: list[list[Json]], *, keep: bool
     ) -> AsyncIterator[View]:
         """In the order of what they lose. `failed` has the messages of each request that has failed so far."""
         memory, (others, ours) = whole.memory, whole.unanswered()
@@ -175,13 +143,13 @@ class Conversation:
             yield whole  # The trouble may be over by now.
         for each in quick:
             yield await self._read(each)
-        async for view in self._summaries(await self._read(plain.withholding(suspects)), passing):
+        async for view in self._summariser.summaries(await self._read(plain.withholding(suspects)), passing):
             yield view
         yield await self._read(plain.withholding([*suspects, *ours]))
         if keep:
             yield await self._read(whole.bare())
 
-    async def _passes(self, messages: list[Json], passing: _Failures, failed: list[list[Json]]) -> bool:
+    async def _passes(self, messages: list[Json], passing: Failures, failed: list[list[Json]]) -> bool:
         if messages in failed:
             return False
         try:

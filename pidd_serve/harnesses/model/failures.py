@@ -59,9 +59,9 @@ def from_reply(response: ai.ModelResponse, name: str, secrets: Secrets) -> PiddE
     if response.finish_reason == "content_filter":
         refusal = clip(secrets.mask(str(details.get("refusal") or "It gave no reason.")), _WORDS_CHARS)
         return Declined(f"{name} declined to answer. {refusal}")
-    if raw in _CONTEXT_FULL:
+    if has_filled_context(response):
         return Overflow(f"{name} stopped with {raw}.")
-    if response.finish_reason not in ("stop", "tool_call", "length") and raw.lower() not in _ALSO_WHOLE:
+    if has_broken_off(response):
         why = f"the finish reason {raw!r}" if raw else "no finish reason"
         return Unexplained(f"The stream of {name} ended with {why}.")
     if response.tool_calls:
@@ -72,6 +72,16 @@ def from_reply(response: ai.ModelResponse, name: str, secrets: Secrets) -> PiddE
     if response.finish_reason == "tool_call":
         return Unexplained(f"{name} stopped to call a tool, but sent no call.")
     return None
+
+
+def has_filled_context(response: ai.ModelResponse) -> bool:
+    return (response.provider_details or {}).get("finish_reason") in _CONTEXT_FULL
+
+
+def has_broken_off(response: ai.ModelResponse) -> bool:
+    """Only a reason that is known to mean a whole reply, or a filter's verdict, is taken for one."""
+    raw = str((response.provider_details or {}).get("finish_reason")).lower()
+    return response.finish_reason not in ("stop", "tool_call", "length", "content_filter") and raw not in _ALSO_WHOLE
 
 
 def _words(error: Exception) -> str:

@@ -22,7 +22,8 @@ class Audience(Protocol):
 
 
 class Shown:
-    def __init__(self, t: Audience, secrets: Secrets, reply: Reply) -> None:
+    def __init__(self, t: Audience | None, secrets: Secrets, reply: Reply) -> None:
+        """With no audience, the pieces are only kept in `reply`."""
         self._turn, self.secrets, self._reply = t, secrets, reply
         self._masks = {"thinking": secrets.stream(), "text": secrets.stream()}
 
@@ -39,4 +40,5 @@ class Shown:
     def _show(self, type_: str, text: str) -> None:
         if text:
             self._reply.streamed.append((type_, text))
+        if text and self._turn:
             (self._turn.stream if type_ == "text" else self._turn.think)(text)

@@ -16,6 +16,7 @@ from pidd_serve.harnesses.model.text import clip
 from pidd_serve.protocol.wire import Content, Json, blocks_of, text_of
 
 MEMORY_NOTE: Final = "model.view"
+SUMMARY_HEADING: Final = "[A summary of the conversation so far]\n\n"
 _ALL_LEFT_OUT: Final = (
     "The provider refused the conversation so far, so all of it is left out. Tell the user if that matters, and check "
     "what has been done before you repeat anything."
@@ -83,7 +84,7 @@ class View:
         ours = {*self.input_ids, *self._own.entries}
         others = [message for id, message in self._shown.items() if id not in ours]
         latest = [message for id, message in self._shown.items() if id in ours]
-        summary = self.memory.summary and f"[A summary of the conversation so far]\n\n{self.memory.summary}"
+        summary = self.memory.summary and SUMMARY_HEADING + self.memory.summary
         if any(id <= self.memory.upto for id in self._own.entries):
             # It tells of work on this very input, which the model would begin again if the input came last.
             return repaired([*self._older_inputs, user_message(f"{summary}\n\n[Go on from there.]"), *others, *latest])
