@@ -43,11 +43,14 @@ def _load(spec: str) -> App:
     is_file = where.endswith(".py")
     if not name.isidentifier() or not (is_file or all(where.split("."))) or ("/" in where and not is_file):
         raise UsageError(f"--app must be MODULE:NAME or path/to/file.py:NAME, such as agent.py:app, not {spec!r}.")
-    if is_file and not os.path.isfile(where):
-        raise UsageError(f"--app names the file {where}, which does not exist. Check the path.")
+    path = Path(where).absolute()
     try:
-        module = _load_file(Path(where).absolute()) if is_file else _load_module(where)
+        module = _load_file(path) if is_file else _load_module(where)
     except (Exception, SystemExit) as error:
+        if isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError) and error.filename == str(
+            path
+        ):
+            raise UsageError(f"--app names the file {where}, which does not exist. Check the path.") from None
         if isinstance(error, ModuleNotFoundError) and f"{where}.".startswith(f"{error.name}."):
             raise UsageError(
                 f"--app names the module {where}, which was not found. Check its name, or give a path."
