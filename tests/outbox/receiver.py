@@ -24,6 +24,7 @@ class Post(NamedTuple):
     headers: dict
     body: bytes
     status: int | str
+    port: int  # The sender's, which tells its connections apart.
 
     @property
     def id(self):
@@ -68,17 +69,19 @@ class Receiver:
 
     def _handler(receiver):
         class Handler(BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"
+
             def do_POST(self):
                 body = self.rfile.read(size := int(self.headers["content-length"]))
                 if len(body) < size:  # The sender was killed.
                     return
                 status = receiver.script.pop(0) if receiver.script else receiver.status
-                receiver.posts.append(Post(self.path, dict(self.headers), body, status))
+                receiver.posts.append(Post(self.path, dict(self.headers), body, status, self.client_address[1]))
                 if status == HANG:
                     receiver.released.wait(HANG_S)
                 with contextlib.suppress(OSError):
                     self.send_response(500 if status == HANG else status)
-                    for header in receiver.reply_headers.items():
+                    for header in {"content-length": "0", **receiver.reply_headers}.items():
                         self.send_header(*header)
                     self.end_headers()
 

@@ -163,6 +163,19 @@ async def test_a_receiver_that_hangs_holds_up_no_turn_and_no_stop(runs, receiver
     assert receiver.told() == [("turn.done", "one"), ("turn.done", "two")]
 
 
+async def test_webhooks_share_a_connection_and_wait_for_no_replys_body(runs, receiver, monkeypatch):
+    monkeypatch.setattr(posting, "_KEEP_S", HANG_S * 2)
+    receiver.status, receiver.reply_headers = 200, {"set-cookie": "a=b"}
+    async with alone(runs, **receiver.options) as run:
+        for id in "abcdef":
+            if id == "d":
+                receiver.reply_headers = {"content-length": "5"}  # It never comes.
+            await run.turn(id), await run.rest()
+    assert [receiver.verified(post)["data"]["requestId"] for post in receiver.posts] == [*"abcdef"]
+    assert len({post.port for post in receiver.posts}) == 3
+    assert not any("Cookie" in post.headers for post in receiver.posts)
+
+
 @pytest.mark.real
 async def test_an_https_receiver_gets_nothing_until_its_certificate_is_trusted(runs, monkeypatch):
     pem, names = runs.root / "receiver.pem", "subjectAltName=IP:127.0.0.1"

@@ -1,4 +1,4 @@
-"""One try at posting a webhook."""
+"""Posts webhooks, one try at a time."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import email.utils
 import functools
 import ipaddress
 import ssl
+from typing import Final, TypeAlias
 from urllib.parse import urlsplit
 
 import httpx
@@ -14,33 +15,103 @@ import httpx
 from pidd_serve.access.secrets import Secrets, url_passwords
 from pidd_serve.door.outbox.signing import read_secrets, signed_headers
 from pidd_serve.errors import UsageError
-from pidd_serve.limits import WEBHOOK_TIMEOUT_S
-from pidd_serve.options import Options
+from pidd_serve.limits import MAX_WEBHOOK_BYTES, WEBHOOK_TIMEOUT_S
+from pidd_serve.options import Options, StrPath
 from pidd_serve.protocol.codec import describe
 from pidd_serve.protocol.parcels import Parcel, Receipt
 from pidd_serve.util.clock import now_ms
+from pidd_serve.util.tasks import Tasks, finish_within, resolve
 from pidd_serve.util.version import __version__
+
+# How long a connection is kept for the next webhook. The least patient of the common servers closes it after 2 s.
+_KEEP_S: Final = 1.5
+
+_Job: TypeAlias = tuple[Parcel, "asyncio.Future[Receipt]"]
+
+
+class Poster:
+    """A new connection costs more than a post, so each is kept for a while by a task of its own."""
+
+    def __init__(self, options: Options, tasks: Tasks) -> None:
+        self._options, self._tasks = options, tasks
+        self._idle: list[asyncio.Future[_Job]] = []
+
+    async def post(self, parcel: Parcel) -> Receipt:
+        receipt: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
+        if self._idle:
+            self._idle.pop().set_result((parcel, receipt))
+        else:
+            self._tasks.start(self._serve((parcel, receipt)))
+        return await receipt
+
+    async def _serve(self, first: _Job) -> None:
+        """Post until one fails, or none is left."""
+        url, secret_file = self._options.webhook, self._options.webhook_secret_file
+        parcel, receipt = first
+        try:
+            if url is None or secret_file is None:
+                raise UsageError("The run has been started without --webhook.")
+            async with _client(url) as client:
+                while await _post(client, url, secret_file, parcel, receipt) and (job := await self._next_job()):
+                    parcel, receipt = job
+        except Exception as error:  # A bad proxy setting, for one, raises none of httpx's own errors.
+            resolve(receipt, Receipt("failed", _cause(error, url or "")))
+        finally:
+            receipt.cancel()
+
+    async def _next_job(self) -> _Job | None:
+        job: asyncio.Future[_Job] = asyncio.get_running_loop().create_future()
+        self._idle.append(job)
+        try:
+            await finish_within(_KEEP_S, [job])
+        except asyncio.CancelledError:
+            if job.done():
+                job.result()[1].cancel()
+            raise
+        finally:
+            if not job.done():
+                self._idle.remove(job)
+        return job.result() if job.done() else None
 
 
 async def post(options: Options, parcel: Parcel) -> Receipt:
-    """The secret is read each time, so that it can be rotated with no restart."""
-    url, body = options.webhook, parcel.body.encode()
-    if url is None or options.webhook_secret_file is None:
-        return Receipt("failed", "The run has been started without --webhook.")
+    """One post, on a connection that is not kept."""
+    tasks = Tasks()
     try:
-        headers = signed_headers(read_secrets(options.webhook_secret_file), parcel.id, now_ms() // 1000, body)
-        headers |= {"content-type": "application/json", "user-agent": f"pidd-serve/{__version__}"}
-        async with asyncio.timeout(WEBHOOK_TIMEOUT_S), _client(url) as client:  # noqa: SIM117
-            # The reply's body is not read: it says nothing, and may never end.
-            async with client.stream("POST", url, content=body, headers=headers) as reply:
-                return _receipt_for(reply)
-    except UsageError as error:
-        return Receipt("failed", error.message)
-    except TimeoutError:
-        return Receipt("failed", f"The receiver did not answer within {WEBHOOK_TIMEOUT_S:g} s.")
-    except Exception as error:  # A bad proxy setting, for one, raises none of httpx's own errors.
-        said = Secrets(url, *url_passwords(url)).mask(describe(error))
-        return Receipt("failed", f"The receiver could not be reached ({said}).")
+        return await Poster(options, tasks).post(parcel)
+    finally:
+        await tasks.cancel_and_wait(WEBHOOK_TIMEOUT_S)
+
+
+async def _post(
+    client: httpx.AsyncClient, url: str, secret_file: StrPath, parcel: Parcel, receipt: asyncio.Future[Receipt]
+) -> bool:
+    """Returns whether the client is fit for another. The secret is read each time, so that it can be rotated."""
+    body = parcel.body.encode()
+    headers = signed_headers(read_secrets(secret_file), parcel.id, now_ms() // 1000, body)
+    headers |= {"content-type": "application/json", "user-agent": f"pidd-serve/{__version__}"}
+    client.cookies.clear()
+    async with (
+        asyncio.timeout(WEBHOOK_TIMEOUT_S) as limit,
+        client.stream("POST", url, content=body, headers=headers) as reply,
+    ):
+        resolve(receipt, _receipt_for(reply))
+        if not reply.is_success:
+            return False
+        # The reply's body says nothing, and may never end. It is read only to free the connection.
+        limit.reschedule(asyncio.get_running_loop().time() + _KEEP_S)
+        async for _ in reply.aiter_raw():
+            if reply.num_bytes_downloaded > MAX_WEBHOOK_BYTES:
+                return False
+    return True
+
+
+def _cause(error: Exception, url: str) -> str:
+    if isinstance(error, UsageError):
+        return error.message
+    if isinstance(error, TimeoutError):
+        return f"The receiver did not answer within {WEBHOOK_TIMEOUT_S:g} s."
+    return f"The receiver could not be reached ({Secrets(url, *url_passwords(url)).mask(describe(error))})."
 
 
 def _client(url: str) -> httpx.AsyncClient:

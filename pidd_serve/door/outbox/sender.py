@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import random
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from pidd_serve.door.context import InstanceContext
 from pidd_serve.limits import MAX_LETTER_RETRY_S, MAX_WEBHOOK_RETRY_S, WEBHOOK_GIVE_UP_S
@@ -16,6 +16,9 @@ from pidd_serve.store.schema import OUTBOX_TIMERS
 from pidd_serve.store.tx import Tx
 from pidd_serve.util import logs
 from pidd_serve.util.clock import after_ms
+
+if TYPE_CHECKING:
+    from pidd_serve.door.outbox.posting import Poster
 
 _FIRST_RETRY_S: Final = 1.0
 # A run that parks while its host delivers comes back for the receipt after this long. The host may have died.
@@ -57,6 +60,12 @@ class Sender:
         elif context.stop.reason == "park":
             context.store.defer(self._leave_with_host)
         self._closed = True
+
+    @functools.cached_property
+    def _poster(self) -> Poster:
+        from pidd_serve.door.outbox.posting import Poster
+
+        return Poster(self._context.options, self._context.tasks)
 
     def _linger(self) -> None:
         def give_up() -> None:
@@ -102,9 +111,7 @@ class Sender:
             context.store.post(lambda tx: self._record(tx, message, parcel.failures, receipt))
 
         async def post_it() -> None:
-            from pidd_serve.door.outbox.posting import post
-
-            on_receipt(await post(context.options, parcel))
+            on_receipt(await self._poster.post(parcel))
 
         if self._carrier:
             self._linger()
