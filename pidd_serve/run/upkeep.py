@@ -13,9 +13,11 @@ from pidd_serve.run.layout import Layout
 from pidd_serve.run.lock import DirectoryLock
 from pidd_serve.run.witness import mark_restored
 from pidd_serve.store import outside, space
-from pidd_serve.store.pruning import Slice, Sweep
+from pidd_serve.store.pruning import Slice, Sweep, is_all_newer
+from pidd_serve.store.reads import Reads
+from pidd_serve.store.schema import log_of
 from pidd_serve.store.writer import Store
-from pidd_serve.util.clock import Clock
+from pidd_serve.util import clock
 
 
 @contextlib.contextmanager
@@ -39,7 +41,7 @@ def claimed(layout: Layout) -> Iterator[None]:
 
 @contextlib.asynccontextmanager
 async def opened_store(layout: Layout) -> AsyncIterator[Store]:
-    store = await Store.open(layout.store, layout.lock, Clock())
+    store = await Store.open(layout.store, layout.lock, clock.Clock())
     try:
         yield store
     finally:
@@ -47,9 +49,18 @@ async def opened_store(layout: Layout) -> AsyncIterator[Store]:
 
 
 async def prune_parked(layout: Layout, age_s: float) -> Sweep:
+    now = clock.now_ms()
+    cutoff, size = now - round(age_s * 1000), Slice(*PARKED_PRUNE_SLICE)
+
+    def has_nothing_to_drop(reads: Reads) -> bool:
+        return is_all_newer(reads, cutoff, now) and not space.has_free_pages(reads)
+
+    # From a timer most of a host's runs have nothing to drop. Those are only read, so no wake of theirs is held up.
+    if not log_of(layout.store).exists() and outside.checked_read(layout.store, has_nothing_to_drop):
+        return Sweep(cutoff, size, 0)
     with claimed(layout):
         async with opened_store(layout) as store:
-            sweep = Sweep(store.clock.now_ms() - round(age_s * 1000), Slice(*PARKED_PRUNE_SLICE), store.last_id)
+            sweep = Sweep(cutoff, size, store.last_id)
             while not sweep.done:
                 await store.commit(sweep.step)
             if sweep.entries or await space.free_share(store):

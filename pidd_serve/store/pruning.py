@@ -12,7 +12,7 @@ from typing import Final, NamedTuple
 
 from pidd_serve.protocol.codec import decode, encode, quote
 from pidd_serve.protocol.parcels import REPORTS
-from pidd_serve.store.reads import NEWEST_PRUNED_TURN
+from pidd_serve.store.reads import NEWEST_PRUNED_TURN, Reads
 from pidd_serve.store.retention import HistoryRead, UnderWay, can_go_on, history_reads
 from pidd_serve.store.rows import Request
 from pidd_serve.store.schema import DOOR, MESSAGE
@@ -163,6 +163,12 @@ class Sweep:
                 self._read_upto = max(self._read_upto, group[-1])
                 return []
         return group
+
+
+def is_all_newer(reads: Reads, cutoff: int, now: int) -> bool:
+    """Whether a sweep would stop at its first entry, or find none."""
+    head = reads.select("SELECT substr(json, 1, 100) FROM entries ORDER BY id LIMIT 1").fetchone()
+    return head is None or cutoff < _time_of(head[0]) <= now
 
 
 def _time_of(entry: str) -> int:

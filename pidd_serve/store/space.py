@@ -32,6 +32,10 @@ def fold_log(path: Path) -> bool:
     return not log_of(path).exists()
 
 
+def has_free_pages(reads: Reads) -> bool:
+    return _pragmas(reads, "freelist_count") != [0]
+
+
 async def free_share(store: Store) -> float:
     """How much of the file holds nothing."""
     free, pages = await store.view(lambda reads: _pragmas(reads, "freelist_count", "page_count"))

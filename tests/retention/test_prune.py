@@ -1,14 +1,17 @@
 """What pruning drops and what it keeps."""
 
 import asyncio
+import contextlib
 import json
 import socket
 
 import pytest
 
 from pidd_serve import App, MismatchError, UsageError, fork_run, open_run
+from pidd_serve.errors import HeldError
 from pidd_serve.options import age
 from pidd_serve.run.layout import Layout
+from pidd_serve.run.lock import DirectoryLock
 from pidd_serve.run.record import read_store
 from pidd_serve.run.summary import summary
 from pidd_serve.run.upkeep import opened_store, prune_parked
@@ -253,3 +256,14 @@ def test_ages(tmp_path, capsys):
             TestRun(app, retain=bad)
     assert command("prune", tmp_path / "nothing", "--before", "1d") == 2
     assert not (tmp_path / "nothing").exists()
+
+
+async def test_a_parked_run_with_nothing_old_is_not_claimed(run):
+    await run.turn("hello")
+    await run.stop()
+    layout = Layout(run.dir)
+    with contextlib.ExitStack() as stack:
+        stack.callback(DirectoryLock(layout).release)
+        assert (await prune_parked(layout, 3600)).entries == 0
+        with pytest.raises(HeldError):
+            await prune_parked(layout, 0)
