@@ -37,17 +37,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     secret, code = SecretText(_read_text(args.text_file)), 0
+    found = False
     roots = {root.dir: root for given in args.dirs if (root := Root.of_run(given) or Root(given)).exists()}
     for dir in (each for given in args.dirs for each in run_directories(given)):
         try:
             count = asyncio.run(_redact(dir, secret))
+            found |= bool(count)
             print(one_line(f"{dir}: {'redacted' if count else 'nothing holds that text'}  values={count}"), flush=True)
         except PiddError as error:  # One run that refuses must not leave the text in the others.
             error.message = f"{dir}: {error.message}"
             code = max(code, complain(error))
     for root in roots.values():
         # It keeps asks and held turns, and their old pages. A host builds it anew, even while it serves.
-        if any(file_holds(file, secret) for file in root.index_files()):
+        # A long text may be split between two of its pages, where no look at the file finds it.
+        if found or any(file_holds(file, secret) for file in root.index_files()):
             for file in root.index_files():
                 file.unlink(missing_ok=True)
     return code
