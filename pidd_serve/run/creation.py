@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from pathlib import Path
 from pidd_serve.protocol.codec import decode, encode
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.lock import DirectoryLock
+from pidd_serve.run.syncs import Syncs
 from pidd_serve.store.schema import log_of
 from pidd_serve.util import logs, system
 
@@ -35,12 +37,12 @@ def finish(layout: Layout) -> None:
     # Closing the draft folds its log in, and says nothing if that fails. The rename would lose the log's commits.
     if log_of(layout.draft).exists():
         raise OSError("the new store's log could not be written into it")
-    for path in _walk(layout.work, layout.home):
-        _sync(path)
     keep = _kept(layout) or set()
     added = [path for path in _strays(layout) if path.name not in keep and not path.is_symlink()]
-    for path in (*added, *_walk(layout.tmp, *added)):
-        _sync(path)
+    with Syncs() as syncs:
+        for path in itertools.chain(added, _walk(layout.work, layout.home, layout.tmp, *added)):
+            if not path.is_symlink() and (path.is_file() or path.is_dir()):
+                syncs.add(path)
     for path in (layout.work, layout.tmp, layout.home, layout.draft, layout.dir):
         system.sync_path(path)
     # Whoever made the directory may not have synced its name. A parent that we may not read is not ours to sync.
@@ -99,11 +101,6 @@ def _set_aside(layout: Layout, path: Path) -> None:
     """It may be the killed seed's, or the user may have put it there since."""
     aside = path.rename(layout.store.with_name(f"set-aside-{os.urandom(4).hex()}"))
     logs.warning("file set aside for a clean slate", file=path, to=aside)
-
-
-def _sync(path: Path) -> None:
-    if not path.is_symlink() and (path.is_file() or path.is_dir()):
-        system.sync_path(path)
 
 
 def remove(path: Path) -> None:

@@ -241,3 +241,15 @@ def test_a_hosts_copy_remembers_its_peers_but_asks_them_again(tmp_path):
     assert read_membership(root).confirmed == both and command("restore", "--in-place", root.dir) == 0
     for copy in (Root(tmp_path / "new"), root):
         assert read_membership(copy) == before._replace(confirmed=frozenset())
+
+
+@pytest.mark.parametrize("how", ["backup", "fork"])
+def test_each_of_many_files_is_synced_whole(tmp_path, monkeypatch, how):
+    run, synced = make_run(tmp_path / "run"), {}
+    for number in range(150):
+        (run / f"work/{number % 3}").mkdir(exist_ok=True)
+        (run / f"work/{number % 3}/{number}").write_text("x" * number)
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.update({os.fstat(fd).st_ino: os.fstat(fd).st_size}))
+    assert command(how, run, tmp_path / "copy") == 0
+    copies = {path.stat().st_ino: path.stat().st_size for path in (tmp_path / "copy/work").rglob("*")}
+    assert len(copies) > 150 and copies.items() <= synced.items()

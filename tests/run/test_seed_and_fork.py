@@ -179,9 +179,10 @@ async def test_a_seeds_files_beside_work_are_synced_and_wiped_unless_others_use_
             pass
     assert (tmp_path / "half").exists() == (tmp_path / "agent.py").exists() == has_other_uses
     synced = []
-    monkeypatch.setattr("pidd_serve.util.system.sync_path", lambda path: synced.append(os.path.relpath(path, tmp_path)))
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.append(os.fstat(fd).st_ino))
     async with open_run(tmp_path, seed=spreading):
-        assert {"cache", "cache/file", "tmp", "tmp/file"} <= set(synced) and "agent.py" not in synced
+        names = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.stat().st_ino in synced}
+        assert {"cache", "cache/file", "tmp", "tmp/file"} <= names and "agent.py" not in names
 
 
 async def test_files_put_in_after_a_refused_fork_stay(tmp_path):
