@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import gc
 import importlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Final, Generic, TypeVar
 
@@ -49,8 +50,21 @@ class Lazy(Generic[T]):
     def get_now(self) -> T:
         with _one_at_a_time:
             if self.value is None:
-                self.value = self._make()
+                with _not_collecting():
+                    self.value = self._make()
             return self.value
+
+
+@contextlib.contextmanager
+def _not_collecting() -> Iterator[None]:
+    """An SDK's import makes some 100,000 objects that all stay, and the collector would walk them again and again."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def lazy_module(name: str) -> Lazy[ModuleType]:

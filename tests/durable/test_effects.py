@@ -146,6 +146,13 @@ async def test_a_replay_that_brings_a_tool_other_arguments_is_held_but_not_for_a
     assert paid == [5, 7]
 
 
+async def test_calls_that_a_stream_gives_one_index_both_run(provider):
+    agent, done = shop()
+    async with TestRun(turns(agent), replay=False) as run:
+        await run.turn('twins note {"words": "a"}\ntwins note {"words": "b"}')
+    assert sorted(done) == ["a", "b"]
+
+
 async def test_an_output_function_with_a_random_default_replays(provider):
     sent = []
 

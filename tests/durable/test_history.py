@@ -71,7 +71,11 @@ async def test_a_long_history_is_summarised_and_each_summary_goes_into_the_next(
 @pytest.mark.parametrize("listens", [False, True])
 @pytest.mark.parametrize(
     ("model", "script"),
-    [(CHAT, "cut"), (CHAT, "finish insufficient_system_resource"), (ANTHROPIC, "finish model_context_window_exceeded")],
+    [
+        *((model, "cut") for model in (CHAT, ANTHROPIC, "openai:scripted")),
+        (CHAT, "finish insufficient_system_resource"),
+        (ANTHROPIC, "finish model_context_window_exceeded"),
+    ],
 )
 async def test_a_reply_that_broke_off_is_no_answer(provider, model, script, listens):
     agent = Agent(model, capabilities=[Hooks(event=listen)] if listens else [])
@@ -94,10 +98,13 @@ async def test_what_fits_no_context_fails_its_turn_and_costs_no_other_its_histor
     assert len(provider.requests) == before + 1
 
 
-@pytest.mark.parametrize("verdict", ["status 400", "finish content_filter"])
-async def test_an_input_that_the_provider_refuses_stops_no_later_turn(provider, verdict):
+@pytest.mark.parametrize(
+    ("verdict", "extra"),
+    [("status 400", []), ("finish content_filter", []), ("finish content_filter", [RaiseContentFilterError()])],
+)
+async def test_an_input_that_the_provider_refuses_stops_no_later_turn(provider, verdict, extra):
     provider.judge = lambda request: verdict if "taboo" in str(request.dialogue()) else None
-    async with TestRun(turns(Agent(CHAT, capabilities=[RaiseContentFilterError()]))) as run:
+    async with TestRun(turns(Agent(CHAT, capabilities=extra))) as run:
         await run.turn("I am Ada")
         assert (await run.turn("taboo"))["state"] == "failed"
         assert (await run.turn("next"))["state"] == "done" and "Ada" in heard(provider)

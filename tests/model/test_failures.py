@@ -17,7 +17,7 @@ pytestmark = pytest.mark.real
 def test_each_status_goes_to_its_lane_with_the_providers_words(serve, provider, runs, caplog, model):
     caplog.set_level(logging.INFO)
     door = serve(model)
-    reasons = dict.fromkeys((408, 429, 500, 529), "transient_failure")
+    reasons = dict.fromkeys((402, 408, 429, 500, 529), "transient_failure")
     reasons |= dict.fromkeys((400, 404, 409, 401), "provider_rejected")
     for status, reason in reasons.items():
         turn = door.end(f"status {status}")

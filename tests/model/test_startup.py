@@ -108,3 +108,10 @@ def test_a_wake_that_calls_no_model_imports_no_sdk(runs, provider):
     imported = {line.rpartition("|")[2].strip() for line in door.log().splitlines()}
     assert "pidd_serve.harnesses.model.loop" in imported
     assert not imported & {"pydantic", "pydantic_ai", "openai", "anthropic", "mcp"}
+
+
+def test_a_call_imports_no_more_of_its_sdk_than_it_uses(runs, provider):
+    door = start(runs, "--model", CHAT, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert door.turn("r")["turn"]["state"] == "done"
+    door.stop()
+    assert "openai.types.chat" in door.log() and "openai.types.beta" not in door.log()

@@ -66,6 +66,8 @@ class DurableAgent:
         try:
             with units.entered():
                 run = await self._agent.run(prompt, **options)
+            if run.response.finish_reason == "content_filter":  # The library takes what came before it for an answer.
+                raise exceptions.ContentFilterError(f"{run.response.model_name} was stopped by a content filter.")
         except exceptions.UsageLimitExceeded as error:
             raise TurnFailed("usage_limit", t.secrets.mask(error.message)) from None
         except exceptions.ContentFilterError as error:

@@ -215,7 +215,7 @@ class Streaming(WrapperModel):
         model_request_parameters: ModelRequestParameters,
         run_context: RunContext[Any] | None = None,
     ) -> AsyncGenerator[StreamedResponse]:
-        model, call = self.wrapped, _current.get()
+        model, call = sdk.keeping_calls_apart(self.wrapped), _current.get()
         settings = self._prepare(call, model_settings) if call else model_settings
         async with model.request_stream(messages, settings, model_request_parameters, run_context) as stream:
             yield stream
@@ -235,7 +235,10 @@ class Streaming(WrapperModel):
         name, reason = self.model_name, (response.provider_details or {}).get("finish_reason")
         if failures.has_filled_context(response):
             raise exceptions.ModelContextWindowExceededError(model_name=name, message=f"It stopped with {reason}.")
-        if all(map(sdk.speaks_chat, models_in(self.wrapped))) and (not reason or failures.has_broken_off(response)):
+        declined = response.finish_reason == "content_filter"
+        # A chat stream that is cut gets the library's own "stop". A suspended reply is one that it goes on with.
+        is_whole = response.state == "suspended" or ((reason or declined) and not failures.has_broken_off(response))
+        if not is_whole and all(map(sdk.says_why_it_stops, models_in(self.wrapped))):
             why = f"the finish reason {reason!r}" if reason else "no finish reason"
             raise exceptions.ModelAPIError(name, f"Its stream ended with {why}.")
 

@@ -37,9 +37,12 @@ def from_error(error: Exception, name: str, server: str, secrets: Secrets) -> Pi
         kind = TransientError if error.phase in ("pool", "connect") else Unexplained
         return kind(f"The connection to {name} at {server} failed: {words}")
     message = f"{name} answered {status}: {words}" if status >= 400 else f"{name} failed: {words}"
-    if status == 401 or isinstance(error, exceptions.ModelQuotaExceededError):
-        return Refused(message)
     codes = f"{getattr(error, 'provider_error_type', '')} {getattr(error, 'provider_error_code', '')}"
+    wait = getattr(error, "retry_after", None)
+    if status == 402 and wait is not None:  # OpenRouter's, while calls that are still running hold the credit.
+        return TransientError(message, wait)
+    if status == 401 or isinstance(error, exceptions.ModelQuotaExceededError) or "insufficient_quota" in codes:
+        return Refused(message)
     full = status == 413 or isinstance(error, exceptions.ModelContextWindowExceededError)
     if full or (isinstance(error, exceptions.ModelAPIError) and _SAYS_OVERFLOW.search(f"{codes} {words}")):
         return Overflow(message)
@@ -47,7 +50,6 @@ def from_error(error: Exception, name: str, server: str, secrets: Secrets) -> Pi
     if rejected and status not in (408, 429) and status < 500:
         # Even 403 and 404: a firewall gives the one for a text, and OpenRouter the other for an image.
         return ContentRefused(message)
-    wait = getattr(error, "retry_after", None)
     busy = wait is not None or isinstance(error, exceptions.ModelUnavailableError)
     return TransientError(message, wait) if busy else Unexplained(message)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import ssl
 from collections.abc import AsyncIterator
@@ -24,6 +25,8 @@ DEFAULTS: Final = {
     "anthropic_eager_input_streaming": ("eager_input_streaming",),
 }
 _CONNECT_S: Final = 10
+# The model classes that we know well, each with the part of its SDK's client that it calls.
+_RESOURCES: Final = {"OpenAIChatModel": "chat", "OpenAIResponsesModel": "responses", "AnthropicModel": "beta"}
 
 
 def http_client(tls: ssl.SSLContext, transport: httpx2.AsyncBaseTransport | None = None) -> httpx2.AsyncClient:
@@ -54,13 +57,32 @@ def build(choice: Choice, http: httpx2.AsyncClient) -> models.Model:
 def touch(model: models.Model) -> None:
     """These import much on first touch, which would otherwise happen on the event loop."""
     model.profile  # noqa: B018
-    for resource in ("chat", "responses", "beta"):
-        getattr(getattr(model, "client", None), resource, None)
+    # Only the one that it uses: OpenAI's `beta` alone is 800 modules.
+    resource = next((name for kind, name in _RESOURCES.items() if _is_one_of(model, kind)), "chat")
+    getattr(getattr(model, "client", None), resource, None)
 
 
 def speaks_chat(model: models.Model) -> bool:
+    return _is_one_of(model, "OpenAIChatModel")
+
+
+def says_why_it_stops(model: models.Model) -> bool:
+    """Whether each of its whole replies has a finish reason. A model of the user's own need give none."""
+    return _is_one_of(model, *_RESOURCES)
+
+
+def _is_one_of(model: models.Model, *classes: str) -> bool:
     """Asked by name, so that a user of Anthropic alone does not import OpenAI's SDK."""
-    return any(kind.__name__ == "OpenAIChatModel" for kind in type(model).__mro__)
+    return any(kind.__name__ in classes for kind in type(model).__mro__)
+
+
+def keeping_calls_apart(model: models.Model) -> models.Model:
+    """For a model that is not ours to change: a twin whose streams have the repair."""
+    if not speaks_chat(model):
+        return model
+    twin = copy.copy(model)
+    twin.__class__ = _with_calls_apart(cast(Any, type(model)))
+    return twin
 
 
 @functools.cache
