@@ -1,6 +1,7 @@
 """Tools that reach an agent in less usual ways, and code that is slow or cut."""
 
 import asyncio
+import copy
 import dataclasses
 import uuid
 from typing import Annotated
@@ -115,7 +116,7 @@ async def test_a_replay_that_brings_a_tool_other_arguments_is_held_but_not_for_a
         return {"cents": scaled("before validation", 5)} if call.tool_name == "book" else args
 
     async def before_call(ctx, *, call, tool_def, args):
-        return args | {"tip": scaled("a default", 1)} if call.tool_name == "pay" else args
+        return copy.deepcopy(args) | {"tip": scaled("a default", 1)} if call.tool_name == "pay" else args
 
     agent, _ = shop(capabilities=[Hooks(before_tool_validate=before_validation, before_tool_execute=before_call)])
 
@@ -151,6 +152,21 @@ async def test_calls_that_a_stream_gives_one_index_both_run(provider):
     async with TestRun(turns(agent), replay=False) as run:
         await run.turn('twins note {"words": "a"}\ntwins note {"words": "b"}')
     assert sorted(done) == ["a", "b"]
+
+
+@pytest.mark.parametrize("way", ["approved", "dynamic"])
+async def test_a_tool_that_is_validated_twice_replays_with_a_random_default(provider, way):
+    sent, tools = [], FunctionToolset()
+
+    @tools.tool_plain(requires_approval=way == "approved")
+    def send(to: str, key: Annotated[uuid.UUID, Field(default_factory=uuid.uuid4)]) -> str:
+        sent.append(to)
+        return "sent"
+
+    async with TestRun(turns(Agent(CHAT, toolsets=[tools if way == "approved" else lambda ctx: tools]))) as run:
+        turn = await run.turn(call("send", to="ada"))
+        assert (await run.answer(True) if way == "approved" else turn)["text"] == "got: sent"
+    assert sent == ["ada"]
 
 
 async def test_an_output_function_with_a_random_default_replays(provider):

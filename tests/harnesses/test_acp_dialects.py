@@ -79,6 +79,12 @@ def test_an_unknown_mode_that_asks_is_found_by_its_description(runs, words, expe
     assert chosen(runs) == expected
 
 
+def test_a_known_mode_that_asks_is_preferred_to_one_that_only_says_so(runs):
+    with agent(runs, "modes=careful,read-only", "careful=Ask for approval to use the network") as door:
+        answer(door, "r1", "hello")
+    assert chosen(runs) == ["read-only"]
+
+
 def test_an_agent_that_never_asks_gets_a_prompt_only_with_approvals_off(runs):
     with agent(runs, "modes=yolo,other") as door:
         state, _, message = ending(door, "r1", "hello")

@@ -68,7 +68,8 @@ class Modes:
 
     def _better(self, *, approve: bool, confined: bool) -> tuple[str, ...]:
         if approve:
-            asking = (*_ASKING, *(id for id, words in self._offered.items() if _SAYS_IT_ASKS.match(words or "")))
+            described = tuple(id for id, words in self._offered.items() if _SAYS_IT_ASKS.match(words or ""))
+            asking = _ASKING if self._offered.keys() & _ASKING else described
             return () if self._current in (*asking, *_STRICTER) else asking
         return (_UNCONFINED,) if confined and self._current in _SELF_CONFINING else ()
 

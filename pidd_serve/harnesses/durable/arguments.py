@@ -35,7 +35,7 @@ class Arguments(AbstractCapability[Any]):
         raw, validated = self._raw[ctx.tool_call_id], self._validated[ctx.tool_call_id]
         with contextlib.suppress(TypeError, ValueError):
             raw = json.loads(raw)
-        changed = {change.path: change.new for change in changes.between(validated, given)}
+        changed = {each.path: each.new for each in changes.between(validated, given) if each.new != each.old}
         if isinstance(validated, dict) and isinstance(raw, dict) and len(validated) == 1 and not validated.keys() & raw:
             raw = dict.fromkeys(validated, raw)  # The model is shown the fields of a lone parameter as the parameters.
         return raw, _less_defaults(validated, raw), changed
