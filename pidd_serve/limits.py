@@ -133,6 +133,8 @@ READERS_WAIT_S: Final = 2.0
 WEBHOOK_TIMEOUT_S: Final = 15.0
 MAX_WEBHOOK_RETRY_S: Final = 15 * 60
 WEBHOOK_GIVE_UP_S: Final = 3 * 24 * 3600
+# So many tries in a row must have failed too, which takes a day. The run itself may have been down for those days.
+WEBHOOK_GIVE_UP_TRIES: Final = 120
 MAX_WEBHOOK_BYTES: Final = 64 * KIB
 # Each of a host's posts takes a descriptor, for as long as its receiver hangs.
 MAX_POSTS_AT_ONCE: Final = 64

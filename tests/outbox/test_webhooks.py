@@ -132,7 +132,22 @@ async def test_through_an_outage_of_hours_retries_back_off_and_then_all_come_in_
     assert len(list(itertools.groupby(post.id for post in receiver.posts))) == 3
 
 
-async def test_a_redirect_is_not_followed_and_in_the_end_the_journal_says_why(runs, receiver):
+@pytest.fixture
+def few_tries(monkeypatch):
+    monkeypatch.setattr(sender, "WEBHOOK_GIVE_UP_TRIES", 2)
+
+
+async def test_after_days_with_no_instance_one_failure_drops_no_webhook(runs, receiver):
+    receiver.status = 503
+    async with alone(runs, **receiver.options) as run:
+        await run.turn("one"), await run.turn("two"), await run.rest()
+        assert await run.skip(2 * WEBHOOK_GIVE_UP_S) is not None
+        receiver.status = 204
+        assert await run.skip(MAX_WEBHOOK_RETRY_S) is None
+    assert receiver.told() == [("turn.done", "one"), ("turn.done", "two")]
+
+
+async def test_a_redirect_is_not_followed_and_in_the_end_the_journal_says_why(runs, receiver, few_tries):
     receiver.status, receiver.reply_headers = 307, {"location": f"{receiver.url}/moved", "retry-after": "600"}
     async with alone(runs, **receiver.options) as run:
         await run.turn("one")
@@ -177,7 +192,7 @@ async def test_webhooks_share_a_connection_and_wait_for_no_replys_body(runs, rec
 
 
 @pytest.mark.real
-async def test_an_https_receiver_gets_nothing_until_its_certificate_is_trusted(runs, monkeypatch):
+async def test_an_https_receiver_gets_nothing_until_its_certificate_is_trusted(runs, monkeypatch, few_tries):
     pem, names = runs.root / "receiver.pem", "subjectAltName=IP:127.0.0.1"
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=receiver"
     subprocess.run([need("openssl"), *request.split(), "-addext", names, "-keyout", pem, "-out", pem], check=True)
@@ -191,7 +206,7 @@ async def test_an_https_receiver_gets_nothing_until_its_certificate_is_trusted(r
         assert receiver.told() == [("turn.done", "two")]
 
 
-async def test_a_proxy_is_used_for_all_but_loopback_and_no_password_is_quoted(runs, receiver, monkeypatch):
+async def test_a_proxy_is_used_for_all_but_loopback_and_no_password_is_quoted(runs, receiver, monkeypatch, few_tries):
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("http_proxy", receiver.url.removesuffix("/hook"))

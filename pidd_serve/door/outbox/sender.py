@@ -8,7 +8,7 @@ import random
 from typing import TYPE_CHECKING, Final
 
 from pidd_serve.door.context import InstanceContext
-from pidd_serve.limits import MAX_LETTER_RETRY_S, MAX_WEBHOOK_RETRY_S, WEBHOOK_GIVE_UP_S
+from pidd_serve.limits import MAX_LETTER_RETRY_S, MAX_WEBHOOK_RETRY_S, WEBHOOK_GIVE_UP_S, WEBHOOK_GIVE_UP_TRIES
 from pidd_serve.protocol.parcels import WEBHOOKS, Parcel, Receipt
 from pidd_serve.store import outbox
 from pidd_serve.store.outbox import Message, Progress
@@ -127,7 +127,8 @@ class Sender:
         if receipt.outcome == "delivered":
             return outbox.remove(tx, message, Progress())
         about = {"channel": channel, "id": message.id}
-        expired = channel == WEBHOOKS and tx.at >= after_ms(message.at, WEBHOOK_GIVE_UP_S)
+        is_old = tx.at >= after_ms(message.at, WEBHOOK_GIVE_UP_S)
+        expired = channel == WEBHOOKS and is_old and failures + 1 >= WEBHOOK_GIVE_UP_TRIES
         if expired or receipt.outcome == "refused":
             # The receiver is no more likely to be up for the next webhook, so the back-off goes on.
             outbox.remove(tx, message, Progress(failures + 1 if expired else 0))
