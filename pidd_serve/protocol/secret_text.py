@@ -18,7 +18,12 @@ _ESCAPE: Final = rf"\\{{1,{_MOST_BACKSLASHES}}}"
 class SecretText:
     def __init__(self, text: str) -> None:
         self.text = text
-        forms = dict.fromkeys([text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))])
+        # A terminal pads the lines that are copied from it.
+        unpadded = "\n".join(line.rstrip(" \t") for line in re.split("\r\n?|\n", text))
+        texts = [text, unpadded] if "\n" in unpadded.strip() else [text]
+        forms = dict.fromkeys(
+            [*texts, *(unicodedata.normalize(form, each) for each in texts for form in ("NFC", "NFD"))]
+        )
         self._pattern = re.compile("|".join(map(_pattern, forms)))
         self._mark = MARK if text not in MARK else self._foreign_mark()
 

@@ -250,3 +250,8 @@ def test_no_mark_spells_the_text_again(text, pieces):
     pieces = [*pieces[:2], text[:1], text[1:], *pieces[2:]]
     cleaned = SecretText(text).out_of_pieces(pieces)
     assert len(cleaned) == len(pieces) and text not in "".join(cleaned)
+
+
+@pytest.mark.parametrize("line_end", ["\r\n", "\r", "   \n", "\t \r\n"])
+def test_a_text_is_found_however_its_lines_were_ended_when_it_was_saved(line_end):
+    assert SecretText(f"BEGIN{line_end}a key").out_of("see BEGIN\\na key.") == "see [redacted]."
