@@ -11,29 +11,44 @@ from pidd_serve.run.moved import read_note
 from pidd_serve.store.schema import RESTORE, log_of
 
 
+class _Inside:
+    """A path that is built at its first use. A wake makes many layouts, and uses little of each."""
+
+    def __init__(self, relative: str) -> None:
+        self._relative = relative
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, layout: Layout, owner: type) -> Path:
+        path = vars(layout)[self._name] = layout.dir / self._relative
+        return path
+
+
 class Layout:
+    work = _Inside("work")
+    tmp = _Inside("tmp")
+    home = _Inside("home")  # The `HOME` of the harness's children.
+    private_home = _Inside("private")  # A `HOME` for unconfined processes that have no other.
+    incoming = _Inside("incoming")  # Uploads that are not yet in `work`.
+    lock = _Inside("owner.lock")
+    supervisor_lock = _Inside("supervisor.lock")
+    token = _Inside("token")
+    token_link = _Inside("token-file")  # Points to the token file that the run was last served with.
+    store = _Inside("store/run.sqlite")
+    seen = _Inside("store.seen")  # How far the store had come. Outside store/, which may be put back.
+    moved = _Inside("store.moved")  # Where `move` has taken it.
+    arriving = _Inside(".arriving")  # Here a copy is built, if this directory was there before it.
+    receipt = _Inside(".arrived")  # It stands until the command that brought the copy has finished.
+    children = _Inside("store/children.json")
+    # A new run's store is built as `draft`, and `creating` stands until it has its real name.
+    draft = _Inside("store/draft.sqlite")
+    creating = _Inside("store/creating.json")
+
     def __init__(self, dir: StrPath) -> None:
         if not os.fspath(dir):  # An unset variable, most likely. It would name the current directory.
             raise UsageError("The path of the run's directory is empty. Give one, such as runs/demo.")
         self.dir = Path(os.path.abspath(dir))
-        self.work = self.dir / "work"
-        self.tmp = self.dir / "tmp"
-        self.home = self.dir / "home"  # The `HOME` of the harness's children.
-        self.private_home = self.dir / "private"  # A `HOME` for unconfined processes that have no other.
-        self.incoming = self.dir / "incoming"  # Uploads that are not yet in `work`.
-        self.lock = self.dir / "owner.lock"
-        self.supervisor_lock = self.dir / "supervisor.lock"
-        self.token = self.dir / "token"
-        self.token_link = self.dir / "token-file"  # Points to the token file that the run was last served with.
-        self.store = self.dir / "store" / "run.sqlite"
-        self.seen = self.dir / "store.seen"  # How far the store had come. Outside store/, which may be put back.
-        self.moved = self.dir / "store.moved"  # Where `move` has taken it.
-        self.arriving = self.dir / ".arriving"  # Here a copy is built, if this directory was there before it.
-        self.receipt = self.dir / ".arrived"  # It stands until the command that brought the copy has finished.
-        self.children = self.store.with_name("children.json")
-        # A new run's store is built as `draft`, and `creating` stands until it has its real name.
-        self.draft = self.store.with_name("draft.sqlite")
-        self.creating = self.store.with_name("creating.json")
 
     def has_run(self) -> bool:
         """Whether a run has been created here. Raises if there are signs of one, but no store."""
