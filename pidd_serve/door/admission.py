@@ -10,7 +10,7 @@ from typing import TypeAlias
 from pidd_serve.door.context import InstanceContext
 from pidd_serve.door.driver import Driver, busy_error
 from pidd_serve.door.inputs import DoorInput
-from pidd_serve.door.quota import check_quota
+from pidd_serve.door.quota import Quota
 from pidd_serve.door.views import answer_of
 from pidd_serve.errors import (
     BadRequestError,
@@ -43,6 +43,7 @@ class Admission:
         # For each input, who waits for it: for the status of this record, or with None for its turn's end.
         self._waiters: dict[int, dict[asyncio.Future[RequestRecord], Request | None]] = {}
         self._dismissed = False
+        self._quota = Quota(driver.inbox)
 
     async def submit(
         self,
@@ -86,7 +87,7 @@ class Admission:
                 )
             self._driver.check_room(input.when_busy == "reject")
             if limited:
-                check_quota(self._driver.inbox(), by or "", size)
+                self._quota.take(by or "", size)
             self._attach(tx, input, (by or "") if limited else None)
             request = tx.admit(request_id, content, digest, input.when_busy, known.seq if known else None, by, data, at)
             if limited:

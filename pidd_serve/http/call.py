@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Mutabl
 from typing import Any, Final, Protocol, TypeAlias, TypeVar
 from urllib.parse import parse_qs
 
-from pidd_serve.access.grants import NOTHING
+from pidd_serve.access.grants import NOTHING, expired_error
 from pidd_serve.errors import BadRequestError, PiddError, TooLargeError, TooManyWaitersError
 from pidd_serve.http.capacity import Capacity
 from pidd_serve.limits import MIB, SMALL_REQUEST_BYTES
@@ -141,23 +141,35 @@ class Call:
     def number(self, name: str) -> int | None:
         return whole_number(name, self.query(name))
 
-    async def unless_hung_up(self, work: Awaitable[T], watch_after_s: float = _WATCH_AFTER_S) -> T:
-        """Wait for something that may take days, but no longer than the client does."""
+    async def unless_hung_up(self, work: Awaitable[T], *, stream: bool = False) -> T:
+        """Wait for something that may take days, but no longer than the client does, or its token lasts.
+
+        A `stream` is watched from the start, and ends in its own way when its token expires.
+        """
         loop, waiter = asyncio.get_running_loop(), asyncio.current_task()
-        watchers: list[asyncio.Task[None]] = []
+        watchers: list[asyncio.Task[Exception]] = []
         assert waiter is not None
 
-        async def watch() -> None:
-            while (await self._receive())["type"] != "http.disconnect":
-                pass
+        async def watch() -> Exception:
+            cause: Exception = HungUp()
+            try:
+                async with asyncio.timeout(None if stream else self.grant.seconds_left()):
+                    while (await self._receive())["type"] != "http.disconnect":
+                        pass
+            except TimeoutError:
+                cause = expired_error()
             waiter.cancel()
+            return cause
 
+        watch_after_s = 0 if stream else _WATCH_AFTER_S
+        if self.grant.expires is not None:
+            watch_after_s = min(watch_after_s, self.grant.seconds_left() or 0)
         timer = loop.call_later(watch_after_s, lambda: watchers.append(loop.create_task(watch())))
         try:
             return await work
         except asyncio.CancelledError:
             if watchers and watchers[0].done() and not watchers[0].cancelled() and not waiter.uncancel():
-                raise HungUp from None
+                raise watchers[0].result() from None
             raise
         finally:
             timer.cancel()
@@ -193,7 +205,7 @@ class Call:
                 {"type": "http.response.start", "status": status, "headers": headers + self.reply_headers}
             )
             if self.scope["method"] != "HEAD":
-                await self.unless_hung_up(send_chunks(), watch_after_s=0)
+                await self.unless_hung_up(send_chunks(), stream=True)
         await self._send_piece({"type": "http.response.body", "body": b""})
 
     async def _send_piece(self, message: Message) -> None:

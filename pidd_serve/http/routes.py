@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import functools
 import importlib
 from collections.abc import Awaitable, Callable
-from typing import Final, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Final, NamedTuple, TypeAlias, cast
 
-from pidd_serve.access.grants import Grant, Scope, expired_error
+from pidd_serve.access.grants import Grant, Scope
 from pidd_serve.errors import BadRequestError, MethodNotAllowedError, NotFoundError
 from pidd_serve.http.aim import store_tag
 from pidd_serve.http.call import Call
@@ -17,7 +16,6 @@ from pidd_serve.protocol import wire
 from pidd_serve.protocol.records import RequestRecord, Submit
 from pidd_serve.store.rows import Ask
 
-T = TypeVar("T")
 Handler: TypeAlias = Callable[[DoorCall], Awaitable[None]]
 
 
@@ -73,15 +71,7 @@ def submitted(call: DoorCall, body: Submit) -> Awaitable[RequestRecord]:
     work = call.instance.submit(body, grant.subject, limited=not grant.root)
     if not wait:
         return work
-    return call.unless_hung_up(work if grant.expires is None else unless_expired(grant, work))
-
-
-async def unless_expired(grant: Grant, work: Awaitable[T]) -> T:
-    try:
-        async with asyncio.timeout(grant.seconds_left()):
-            return await work
-    except TimeoutError:
-        raise expired_error() from None
+    return call.unless_hung_up(work)
 
 
 async def abort(call: DoorCall) -> None:

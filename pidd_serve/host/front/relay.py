@@ -17,7 +17,7 @@ from pidd_serve.http.agui import inputs
 from pidd_serve.http.call import Call
 from pidd_serve.http.guard import Guard
 from pidd_serve.http.openapi.host import describe_run
-from pidd_serve.http.routes import ROUTES, checked_route, find_route, unless_expired
+from pidd_serve.http.routes import ROUTES, checked_route, find_route
 from pidd_serve.protocol import wire
 from pidd_serve.run.root import checked_name
 
@@ -97,8 +97,7 @@ async def _pass_on(call: Call, run: HostedRun, path: str, body: bytes) -> None:
     scope = call.scope
     headers = [header for header in scope["headers"] if header[0] not in _KEPT_BACK]
     request = Request(scope["method"], path, scope["query_string"], headers, body, tuple(call.grant))
-    sending = run.send(request)
-    exchange = await call.unless_hung_up(sending if call.grant.expires is None else unless_expired(call.grant, sending))
+    exchange = await call.unless_hung_up(run.send(request))
     try:
         if exchange.body is None:
             await call.stream(exchange.headers, exchange.pieces(), exchange.status)
