@@ -18,7 +18,7 @@ from pidd_serve.run.partial_answer import PartialAnswer
 from pidd_serve.run.record import wake_at
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Request
-from pidd_serve.store.schema import COST_NOTE
+from pidd_serve.store.schema import CALLED_NOTE, COST_NOTE
 
 T = TypeVar("T")
 
@@ -80,6 +80,8 @@ def status(reads: Reads, context: InstanceContext, driver: Driver) -> Status:
         shown["later"] = later
     if cost := reads.note(COST_NOTE):
         shown["cost"] = cost
+    if called := reads.note(CALLED_NOTE):
+        shown["called"] = called
     if turn and turn.notes.get("calls"):
         from pidd_serve.store import calls
 

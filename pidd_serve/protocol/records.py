@@ -150,6 +150,7 @@ class Status(TypedDict):
     cost: NotRequired[float]
     later: NotRequired[int]  # How many inputs wait for their `at`.
     calls: NotRequired[list[ShownCall]]
+    called: NotRequired[list[str]]
 
 
 class StoredHolder(TypedDict):

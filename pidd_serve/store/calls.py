@@ -10,6 +10,7 @@ from pidd_serve.protocol.records import ShownCall
 from pidd_serve.protocol.wire import Json
 from pidd_serve.store.reads import Reads
 from pidd_serve.store.rows import Request, Step, StepState
+from pidd_serve.store.schema import CALLED_NOTE
 from pidd_serve.store.tx import Tx
 
 _CALLS: Final = "SELECT id, calls.request, calls.name, run, at, held FROM calls"
@@ -27,11 +28,13 @@ class Call(NamedTuple):
 def note_sent(tx: Tx, turn: Request, call: Call) -> None:
     """Nobody waits for it, so it has no row."""
     _journal(tx, turn, call, "sent")
+    _note_callee(tx, call.run)
 
 
 def begin(tx: Tx, turn: Request, call: Call) -> None:
     tx.change("INSERT INTO calls VALUES (?, ?, ?, ?, ?, 'null')", call.id, turn.seq, quote(call.name), call.run, tx.at)
     _journal(tx, turn, call, "started")
+    _note_callee(tx, call.run)
     if not turn.notes.get("calls"):
         turn.notes["calls"] = True
         tx.save(turn)
@@ -85,6 +88,11 @@ def shown(reads: Reads, turn: Request) -> list[ShownCall]:
         return {**named, "held": call.held} if call.held else named
 
     return [*map(show, awaited(reads, turn, MAX_CALLS_SHOWN))]
+
+
+def _note_callee(tx: Tx, run: str) -> None:
+    if run not in (called := tx.note(CALLED_NOTE) or []):
+        tx.save_note(CALLED_NOTE, encode([*called, run][-MAX_CALLS_SHOWN:]))
 
 
 def _forget(tx: Tx, turn: Request, call: Call, phase: str, detail: Json | None = None) -> None:

@@ -31,6 +31,8 @@ APP_TIMER: Final = "wake"
 RETRY_TIMER: Final = "wake-retry"
 # The note that adds up what the model agent has spent in this run, in US dollars.
 COST_NOTE: Final = "model.spent"
+# The note that lists the runs which this one has called or sent to.
+CALLED_NOTE: Final = "door.called"
 # That of the earliest input whose `at` has not come, and what comes before a schedule's id in its own.
 LATER_TIMER: Final = "later"
 SCHEDULE_TIMER: Final = "schedule:"

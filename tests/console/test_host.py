@@ -113,6 +113,7 @@ def test_a_new_run_calls_another_and_each_leads_to_the_next(runs, open_tab):
     tab.page.get_by_role("link", name="All runs").click()
     tab.page.get_by_role("link", name="desk").click()
     tab.shows(".notice b, .assistant", "Got an answer from pricing", "90")
+    tab.shows("#overview b", "pricing")
 
 
 def test_a_customers_link_opens_a_chat_that_lets_its_run_park(runs, open_tab):

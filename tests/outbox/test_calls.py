@@ -41,6 +41,8 @@ async def test_a_call_gives_the_answer_of_one_input_however_often_it_is_replayed
     assert (started["run"], started["id"], done["phase"]) == ("b", input["requestId"], "done")
     await run.turn("call b again")
     assert len({each["requestId"] for each in inputs(await run.other("b"))}) == 2
+    await run.turn("send d hello")
+    assert (await run.status())["called"] == ["b", "d"]
 
 
 async def test_data_goes_out_and_comes_back(runs):

@@ -81,6 +81,7 @@ REPLIES: Final[dict[str, Json]] = {
         status=_enum(*wire.RUN_STATUSES),
         harness=STRING,
         cost={"type": "number", "description": "What the model agent has spent in this run, in US dollars."},
+        called={**_array(STRING), "description": "The runs that this one has called or sent to. Of many, the newest."},
         held=_array(ref("Turn")),
         wakeAt={**_EPOCH_MS, "type": ["integer", "null"]},
     ),

@@ -24,7 +24,7 @@ export function drawOverview() {
   const sections = {
     "Waiting for": waits(),
     Schedules: schedules.list.map(scheduleRow),
-    [isAllLoaded() ? "Runs called" : "Runs called lately"]: callees(),
+    "Runs called": (run.status?.called ?? []).map((name) => factRow(runLink(name))),
     Cost: costs(),
   };
   const items = Object.entries(sections)
@@ -68,11 +68,6 @@ function waits() {
 }
 
 const isAllLoaded = () => run.entries[0]?.id <= run.firstId && !run.pruned;
-
-function callees() {
-  const names = new Set(run.entries.filter(({ kind }) => kind === "door.call").map(({ data }) => data.run));
-  return [...names].map((name) => factRow(runLink(name)));
-}
 
 /** Only the built-in agent keeps a total, and only since the release that began to. */
 function costs() {
