@@ -27,7 +27,8 @@ def listens(port):
 class Terminals:
     def __init__(self, dir, port):
         self.dir, self.servers = dir, {}
-        self.env = clean_env({"PIDD_LISTEN": f"127.0.0.1:{port}", "MAKEFLAGS": "", "no_proxy": "127.0.0.1"})
+        outer_make = {"MAKEFLAGS": "", "ARGS": ""}
+        self.env = clean_env({"PIDD_LISTEN": f"127.0.0.1:{port}", "no_proxy": "127.0.0.1", **outer_make})
         (dir / "variables").touch()
 
     def start(self, commands, **options):

@@ -145,7 +145,7 @@ def test_a_host_comes_back_from_losing_its_disk_and_pays_nothing_twice(runs, buc
         assert planted.read_bytes() == as_planted
         bucket.sh(
             f"rclone sync {host.root} s3:backups/files"
-            " --include=/names.log --include=/token --include='/runs/*/{work,home}/**'"
+            " --include='/{names.*,token,peers.json,host.id}' --include='/runs/*/{work,home}/**'"
         )
 
     # What happens after the replica's last state must not happen again.
