@@ -87,8 +87,7 @@ class Catalog:
         """Write down that an instance is about to start, so that a crash cannot lose the work that it takes."""
         with self.writing():
             self.index.restore_files()
-            self.index.mark(name)
-            await self.index.sync()
+            await self.index.mark_durably(name)
 
     async def log(self, deleted: Mapping[str, bool]) -> None:
         """Record runs as deleted or as created. Those that come during one sync share the next."""

@@ -3,6 +3,9 @@
 A run is *marked* before an instance may touch it, and the mark is cleared together with the row that describes how
 that instance left it. So after a crash only the marked rows can be out of date. Only the marks need a sync.
 
+A run that has just been woken is likely to be woken again. So the index lists the *recent* ones, and after a crash all
+of those count as marked. Their marks then need no sync.
+
 A run that is being created has no row. The next start finds its directory, or its line in the log of names.
 """
 
@@ -27,7 +30,9 @@ from pidd_serve.util import logs, system
 Standing: TypeAlias = Literal["known", "deleted"]
 Inbox: TypeAlias = Literal["asks", "held"]  # The tables of what waits for a person.
 
-_FORMAT: Final = 3  # An index of another format is rebuilt.
+_FORMAT: Final = 4  # An index of another format is rebuilt.
+# After a crash each of their stores is read, which takes about a millisecond.
+_MOST_RECENT: Final = 512
 _TABLES: Final = f"""
 CREATE TABLE host (
     names_read INTEGER NOT NULL,  -- how many bytes of the log of names the rows reflect
@@ -54,6 +59,7 @@ CREATE INDEX by_state ON runs (state, name) WHERE standing = 'known';
 CREATE INDEX deadlines ON runs (wake_at) WHERE wake_at IS NOT NULL AND NOT marked;
 CREATE INDEX callers ON runs (name) WHERE calling;
 CREATE INDEX marks ON runs (name) WHERE marked;
+CREATE TABLE recent (name TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE asks (run TEXT NOT NULL, id TEXT NOT NULL, json TEXT NOT NULL, UNIQUE (run, id));
 CREATE TABLE held (run TEXT NOT NULL, id TEXT NOT NULL, json TEXT NOT NULL, UNIQUE (run, id));
 PRAGMA user_version = {_FORMAT};
@@ -79,6 +85,8 @@ class Index:
 
     def __init__(self, path: Path) -> None:
         self._path, self._root = path, Root(path.parent)
+        # The table `recent`, the oldest first, each with the sync that has to end before its line can be relied on.
+        self._recent: dict[str, asyncio.Future[None]] = {}
         self._files = [Path(f"{path}{suffix}") for suffix in ("", "-wal", "-shm")]
         if problem := self._open_existing():
             logs.warning("rebuilding the index", cause=problem)
@@ -87,14 +95,10 @@ class Index:
 
     def close(self) -> None:
         with contextlib.suppress(sqlite3.Error, OSError):
-            self._db.execute("UPDATE host SET running = 0")
+            self._db.executescript("DELETE FROM recent; UPDATE host SET running = 0")
             self._seal(self._db)
         self._db.close()
         self._syncs.close()
-
-    def sync(self) -> asyncio.Future[None]:
-        """Commits only write to SQLite's log, so syncing that makes them durable."""
-        return self._syncs.sync()
 
     def restore_files(self) -> None:
         """If its files were deleted while it was open, write them again."""
@@ -139,6 +143,22 @@ class Index:
 
     def mark(self, name: str) -> None:
         self._db.execute("UPDATE runs SET marked = 1 WHERE name = ? AND standing = 'known'", (name,))
+
+    async def mark_durably(self, name: str) -> None:
+        """Commits only write to SQLite's log, so syncing that makes them durable. A power cut leaves a prefix of it."""
+        recent = self._recent
+        synced = recent.get(name)
+        listed = synced is not None and not (synced.done() and synced.exception())
+        dropped = [next(iter(recent))] if synced is None and len(recent) >= _MOST_RECENT else []
+        with self._transaction() as db:
+            self.mark(name)
+            if not listed:
+                db.executemany("DELETE FROM recent WHERE name = ?", [dropped] if dropped else [])
+                db.execute("REPLACE INTO recent VALUES (?)", (name,))
+        for each in (name, *dropped):
+            recent.pop(each, None)
+        recent[name] = synced if synced and listed else self._syncs.sync()
+        await asyncio.shield(recent[name])
 
     def marked(self) -> list[str]:
         return [name for (name,) in self._db.execute("SELECT name FROM runs WHERE marked")]
@@ -233,6 +253,8 @@ class Index:
             elif not seal.is_whole(self._root, db.execute("SELECT seal FROM host").fetchone()[0]):
                 problem = "it or the runs were copied, or put back"
             else:
+                db.executescript("UPDATE runs SET marked = 1 WHERE name IN recent AND standing = 'known'")
+                db.executescript("DELETE FROM recent")
                 self._begin(db)
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorname not in ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR"):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from typing import Any, Final, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Final, TypeAlias, TypeVar
 
 from pidd_serve.door.outbox import letters
 from pidd_serve.door.outbox.switchboard import Switchboard
@@ -21,6 +22,9 @@ from pidd_serve.run.record import read_judged, read_store
 from pidd_serve.store import calls
 from pidd_serve.store.reads import Reads
 from pidd_serve.util.tasks import Tasks, finish_within
+
+if TYPE_CHECKING:
+    from pidd_serve.door.outbox.posting import Poster
 
 T = TypeVar("T")
 # Sends a request to a run, here or on a peer: its name, the method, the route and the body.
@@ -88,12 +92,16 @@ class PostOffice:
         for run in {run for run, _ in addressed}:
             self._tasks.start(send(run))
 
+    @functools.cached_property
+    def _poster(self) -> Poster:
+        from pidd_serve.door.outbox.posting import Poster
+
+        return Poster(self._options, self._tasks)
+
     async def _deliver(self, name: str, parcel: Parcel) -> Receipt:
         if parcel.channel == WEBHOOKS:
-            from pidd_serve.door.outbox.posting import post
-
             async with self._posts:
-                return await post(self._options, parcel)
+                return await self._poster.post(parcel)
         if parcel.channel.startswith(INPUTS):
             self._callers.add(name)
         return await self._switchboard.deliver(parcel)

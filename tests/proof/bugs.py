@@ -120,15 +120,15 @@ BUGS = {
         "'queued' != 'held'",
     ),
     "wake-a-run-without-marking-it": Bug(
-        "self.index.mark(name)",
+        "await self.index.mark_durably(name)",
         "pass",
         f"{HOST_CRASH}[turn-kill]",
         "stranded: ",
     ),
-    "leave-a-runs-mark-unsynced": Bug(
-        "await self.index.sync()",
-        "pass",
-        f"{HOST_CRASH}[deadline-power-cut]",
+    "forget-the-runs-whose-marks-were-not-synced": Bug(
+        "UPDATE runs SET marked = 1 WHERE name IN recent",
+        "UPDATE runs SET marked = 1 WHERE 0",
+        f"{HOST_CRASH}[second-wake-power-cut]",
         "stranded: ",
     ),
     "skip-the-digest-check": Bug(

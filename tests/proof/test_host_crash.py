@@ -40,6 +40,15 @@ def give_a_deadline(host):
     host.run("ada").until_state("r2", "waiting")
 
 
+def wake_again(host):
+    """The second wake of a run syncs nothing. Another run's first wake has made the end of its first one durable."""
+    for name in ("ada", "idle"):
+        host.run(name).status()
+        assert host.http.post("/deploy").is_success
+        host.until_parked()
+    give_a_turn(host)
+
+
 def make_a_run(host):
     assert host.run("new").submit("r2", "gate work").is_success
 
@@ -63,8 +72,13 @@ def to_be_woken(root):
 @pytest.mark.parametrize("crash", ["kill", "power-cut"])
 @pytest.mark.parametrize(
     ("act", "name", "state"),
-    [(give_a_turn, "ada", "idle"), (give_a_deadline, "ada", "sleeping"), (make_a_run, "new", "idle")],
-    ids=["turn", "deadline", "new-run"],
+    [
+        (give_a_turn, "ada", "idle"),
+        (give_a_deadline, "ada", "sleeping"),
+        (wake_again, "ada", "idle"),
+        (make_a_run, "new", "idle"),
+    ],
+    ids=["turn", "deadline", "second-wake", "new-run"],
 )
 def test_the_next_host_picks_up_what_was_acknowledged(runs, count, crash, act, name, state):
     host = Host(runs.app(DESK), *NO_PARKS)

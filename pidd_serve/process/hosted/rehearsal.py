@@ -30,7 +30,9 @@ _FINISH_S: Final = 1.0
 
 async def rehearse(instances: int, turns: int) -> None:
     """With nowhere to write, it does nothing."""
-    with contextlib.suppress(OSError), tempfile.TemporaryDirectory(prefix=_PREFIX, dir=_parent()) as dir:
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        # A `TemporaryDirectory` would leave an exit handler, which costs the process a thread at its end.
+        stack.callback(shutil.rmtree, dir := tempfile.mkdtemp(prefix=_PREFIX, dir=_parent()))
         for instance in range(instances):
             await _Front().serve(dir, [f"{instance}-{turn}" for turn in range(turns)])
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import gc
 import importlib
 import os
 import select
@@ -19,6 +18,7 @@ import uvloop
 from pidd_serve.door.app import App
 from pidd_serve.door.instance import Instance
 from pidd_serve.errors import AppError, PiddError
+from pidd_serve.process.hosted import heap
 from pidd_serve.process.hosted.generators import Generators
 from pidd_serve.process.hosted.line import ORDER, PROTOCOL, Line, pack, receive
 from pidd_serve.process.hosted.rehearsal import Practice, rehearse, remove_abandoned
@@ -66,8 +66,7 @@ class Template:
                 self._control.sendall(pack("unsafe", hazard))
                 exit_now(0)
             flush_files()
-        gc.collect()
-        gc.freeze()  # Or a fork's collections would write to every page that it shares with us.
+        heap.settle()
         self._control.sendall(pack("ready", PROTOCOL, self._about))
         self._fork_on_demand()
         with contextlib.suppress(ChildProcessError):
