@@ -47,7 +47,7 @@ BUGS = {
         "began with no intent on disk",
     ),
     "leave-the-seed-unsynced": Bug(
-        "for path in _walk(layout.work, layout.home):",
+        "for path in itertools.chain(added, ...):",
         "for path in ():",
         f"{POWER_CUT}[birth]",
         "FileNotFoundError.*brief.txt",
