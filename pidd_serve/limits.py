@@ -108,6 +108,10 @@ MAX_RETRY_AFTER_S: Final = 15 * 60
 CATCH_UP_S: Final = 60.0
 # A replay keeps stored results up to this length in memory, and reads each longer one when it is needed.
 INLINE_RESULT_CHARS: Final = 128
+# What a step closes over is compared before and after each call, unless it holds more values than this.
+MAX_WATCHED_VALUES: Final = 1000
+# If it has changed, so many objects are looked through to tell whether it is the turn's own.
+MAX_TRACED_OBJECTS: Final = 50_000
 # What an instance keeps of its conversation once a turn has read all of it. The rest is fetched each time.
 MAX_KEPT_TRANSCRIPT_CHARS: Final = 8 * MIB
 

@@ -36,6 +36,7 @@ class Turn:
         self.request_id: str = input.request_id
         self.content: Content = input.content
         self.data: Any = input.data  # The JSON that came with the input, or None.
+        pass_.data = input.data
         self.by: str | None = input.by  # The `sub` of the token that submitted it.
         self.run: Run = pass_.context.run
 

@@ -24,7 +24,7 @@ from typing import Any, Final, NamedTuple
 
 from pidd_serve.limits import MAX_STORED_DEPTH
 
-_PLAIN: Final = frozenset({str, int, float, bool, bytes, type(None)})
+PLAIN: Final = frozenset({str, int, float, bool, bytes, type(None)})
 _SEQUENCES: Final = (list, tuple, collections.deque)
 _TIMES: Final = (datetime.date, datetime.time, datetime.timedelta)
 
@@ -48,7 +48,7 @@ class Invocation(NamedTuple):
 
     def copy(self) -> Invocation:
         """The same call, with its own lists, dicts and models. It is this very one if there are none."""
-        if all(type(value) in _PLAIN for value in (*self.args, *self.kwargs.values())):
+        if all(type(value) in PLAIN for value in (*self.args, *self.kwargs.values())):
             return self
         copies: dict[int, Any] = {}
         return Invocation(self.fn, _copy(self.args, copies, 0), _copy(self.kwargs, copies, 0))
@@ -61,7 +61,8 @@ class Invocation(NamedTuple):
             (f"argument {number}", *pair) for number, pair in enumerate(zip(original.args, self.args, strict=True), 1)
         ]
         named += [(f"argument {name!r}", value, self.kwargs[name]) for name, value in original.kwargs.items()]
-        return next((f"{name}, a {type(old).__name__}" for name, old, new in named if not _same(old, new, set())), None)
+        changed = (f"its {name}, a {type(old).__name__}" for name, old, new in named if not _same(old, new, set()))
+        return next(changed, None)
 
 
 def fields_of(value: object) -> dict[str, Any] | None:
@@ -113,7 +114,7 @@ class _Digester:
         # A lambda or a local function. What is mutable may have been changed by calls that a replay skips.
         held: dict[str, Any] = dict(fn.__kwdefaults__ or {})
         held.update((str(number), value) for number, value in enumerate(fn.__defaults__ or ()))
-        assigned = _assigned_by(fn.__code__)
+        assigned = assigned_by(fn.__code__)
         for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
             if name not in assigned:
                 with contextlib.suppress(ValueError):  # It has no value yet.
@@ -173,7 +174,7 @@ class _Digester:
 
 
 @functools.lru_cache(maxsize=256)
-def _assigned_by(code: types.CodeType) -> frozenset[str]:
+def assigned_by(code: types.CodeType) -> frozenset[str]:
     """The variables that a function declares `nonlocal` and assigns, such as a count of its calls."""
     return frozenset(each.argval for each in dis.get_instructions(code) if each.opname == "STORE_DEREF")
 
@@ -191,7 +192,7 @@ def is_unchanged(earlier_copy: Any, value: Any) -> bool:
 
 
 def _copy(value: Any, copies: dict[int, Any], depth: int) -> Any:
-    if type(value) in _PLAIN or depth > MAX_STORED_DEPTH:
+    if type(value) in PLAIN or depth > MAX_STORED_DEPTH:
         return value
     if id(value) in copies:
         return copies[id(value)]
@@ -205,7 +206,7 @@ def _copy(value: Any, copies: dict[int, Any], depth: int) -> Any:
     if isinstance(value, list | collections.deque | dict):
         twin: Any = copies.setdefault(id(value), copy.copy(value))
         for key, each in list(twin.items() if isinstance(twin, dict) else enumerate(twin)):
-            if type(each) not in _PLAIN:
+            if type(each) not in PLAIN:
                 twin[key] = _copy(each, copies, depth)
         return twin
     if (fields := fields_of(value)) is None:
@@ -237,4 +238,4 @@ def _same(old: Any, new: Any, compared: set[tuple[int, int]]) -> bool:
             return len(old) == len(new) and all(_same(*pair, compared) for pair in zip(old, new, strict=True))
         before, after = (each if isinstance(each, dict) else fields_of(each) or {} for each in (old, new))
         return before.keys() == after.keys() and all(_same(each, after[key], compared) for key, each in before.items())
-    return (type(old) in _PLAIN or isinstance(old, (set, frozenset, bytearray, numbers.Number, *_TIMES))) and old == new
+    return (type(old) in PLAIN or isinstance(old, (set, frozenset, bytearray, numbers.Number, *_TIMES))) and old == new

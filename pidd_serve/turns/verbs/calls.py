@@ -111,9 +111,9 @@ class _Call(Verb):
 
     def _row_for(self, given: Invocation, returned: Any) -> Step:
         """Raises `BadValueError` if the result cannot be stored."""
-        if changed := given.first_change(self._invocation):
+        if changed := given.first_change(self._invocation) or self._pass.captures.changed_by(given.fn):
             message = (
-                f"The {self.kind} {self.name!r} changed its {changed}, in place. A replay does not call it, so the "
+                f"The {self.kind} {self.name!r} changed {changed}, in place. A replay does not call it, so the "
                 "change would be lost. Have it work on a copy, and return the new value."
             )
             return self.row("failed", failures.unusable(message))
@@ -161,6 +161,7 @@ class StepCall(_Call):
         elif self.deadline is not None and self.deadline > self._pass.context.clock.now_ms():
             self._wait()
         else:
+            self._pass.captures.watch(self._given.fn)
             self._run()
 
     def abandon(self) -> None:
@@ -289,6 +290,7 @@ class EffectCall(_Call):
         else:
             # The intent must reach the disk first. If we die during the call, the next pass finds an intent
             # with no result and raises EffectInterrupted, instead of charging a card a second time.
+            self._pass.captures.watch(self._given.fn)
             self._pass.commit(self._store_intent, self._launch)
 
     def _store_intent(self, tx: Tx) -> bool:

@@ -1,0 +1,174 @@
+"""A step or an effect that changes what it holds through a closure, or as a method."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+import pytest
+
+from pidd_serve.limits import MAX_WATCHED_VALUES
+from tests.turns.support import Gate
+
+
+@dataclass
+class Order:
+    total: int = 100
+    items: list = field(default_factory=list)
+    token: str | None = None
+
+    def discount(self):
+        self.total -= 30
+
+    def add(self):
+        self.items.append("pen")
+
+    def log_in(self):
+        self.token = "secret"
+
+
+SHARED = {"order": Order(), "calls": []}
+
+
+async def closure(t, verb):
+    order = {"total": 100}
+    await verb("change", lambda: order.update(total=70))
+    return order["total"]
+
+
+async def nested(t, verb):
+    order = await t.step("load", lambda: {"lines": [{"price": 100}]})
+
+    def reduce(line):
+        order["lines"][line]["price"] -= 30
+
+    async def change():
+        reduce(0)
+
+    await verb("change", change)
+    return [line["price"] for line in order["lines"]]
+
+
+async def in_a_helper(t, verb):
+    async def helper(given):
+        await verb("change", lambda given=given: given.clear())
+
+    order = {"total": 100}
+    await helper(order)
+    return order
+
+
+async def side_by_side(t, verb):
+    order = []
+    await asyncio.gather(*(verb(f"change-{n}", order.append, n) for n in range(3)))
+    return order
+
+
+async def assigned(t, verb):
+    order = 100
+
+    def change():
+        nonlocal order
+        order -= 30
+
+    await verb("change", change)
+    return order
+
+
+async def method(t, verb):
+    order = Order()
+    await verb("change", order.discount)
+    return order.total
+
+
+async def method_on_a_field(t, verb):
+    order = Order()
+    await verb("change", order.add)
+    return order.items
+
+
+async def the_inputs_data(t, verb):
+    order = t.data
+    await verb("change", lambda: order["items"].clear())
+    return order
+
+
+LOST = [closure, nested, in_a_helper, side_by_side, assigned, method, method_on_a_field, the_inputs_data]
+
+
+@pytest.mark.parametrize("verb", ["step", "effect"])
+async def test_a_change_that_a_replay_would_lose_fails_the_first_pass(serve, verb):
+    run = await serve(lambda t: globals()[t.text](t, getattr(t, verb)))
+    for program in LOST:
+        failed = await run.turn(program.__name__, data={"items": [1]})
+        assert failed["state"] == "failed", program
+        assert "changed the turn's variable" in failed["message"] and "return the new value" in failed["message"]
+
+
+async def outlives_the_pass(t):
+    order, calls = SHARED["order"], SHARED["calls"]
+    await t.effect("method", order.discount)
+    await t.step("closure", lambda: calls.append(1))
+    await t.step("builtin", calls.append, 2)
+    return [order.total, len(calls)]
+
+
+async def inside_its_own(t):
+    own = {"calls": SHARED["calls"]}
+    await t.step("change", lambda: own["calls"].append(1))
+    return len(own)
+
+
+async def scratch(t):
+    seen = set()
+    await t.step("one", lambda: seen.add(1))
+    return await t.step("two", lambda: seen.add(2))
+
+
+async def a_client(t):
+    api = Order()
+    await t.step("call", api.log_in)
+    return api.total
+
+
+async def returned(t):
+    order = {"total": 100}
+
+    def change():
+        order["total"] -= 30
+        return order
+
+    order = await t.step("change", change)
+    return order["total"]
+
+
+async def changed_by_a_branch(t):
+    seats, gate = [1, 2], Gate()
+
+    async def count():
+        await gate.wait()
+        return len(seats)
+
+    counting = asyncio.create_task(t.step("count", count))
+    await gate.reached()
+    seats.pop()
+    gate.open()
+    return [await counting, seats]
+
+
+async def large(t):
+    rows = [*range(MAX_WATCHED_VALUES + 1)]
+    await t.step("change", rows.clear)
+    return len(rows)
+
+
+async def test_other_changes_are_ordinary(serve):
+    calls = []
+
+    async def turn(t):
+        await t.step("called", lambda: calls.append(len(calls)))
+        assert calls
+        return await globals()[t.text](t)
+
+    run = await serve(turn)
+    for program in (outlives_the_pass, inside_its_own, scratch, a_client, returned, changed_by_a_branch, large):
+        outcome = await run.turn(program.__name__)
+        assert outcome["state"] == "done", (program, outcome)
