@@ -9,6 +9,7 @@ from pidd_serve.door.admission import Admission
 from pidd_serve.door.context import InstanceContext
 from pidd_serve.door.inputs import DoorInput
 from pidd_serve.errors import BadRequestError, ConflictError, QueueFullError
+from pidd_serve.protocol.codec import canonical
 from pidd_serve.protocol.schedules import checked, checked_id
 from pidd_serve.protocol.states import OPEN_STATES
 from pidd_serve.protocol.wire import Json
@@ -30,8 +31,11 @@ class Schedules:
             if _is_declared(tx, id):
                 schedules.delete(tx, id)
         for id, schedule in declared.items():
+            stored, wanted = schedules.stored(tx, id) or {}, {**schedule, "declared": True}
+            stored.pop("last", None)
             try:
-                schedules.put(tx, id, {**schedule, "declared": True})
+                if canonical(stored) != canonical(wanted):  # A put reads every timer, and this runs on each wake.
+                    schedules.put(tx, id, wanted)
             except QueueFullError as error:
                 logs.error("schedule not set", schedule=id, message=error.message)
         self._take_due(tx)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
-from datetime import datetime
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime, timedelta, tzinfo
 from typing import Any, Final
 
 from pidd_serve.errors import BadRequestError, BadValueError, TooLargeError, UsageError
@@ -100,7 +100,7 @@ def next_tick(schedule: Json, after_ms: int, tick_ms: int | None = None) -> int:
 def _next_by_cron(text: str, zone_name: str, after_ms: int) -> int:
     from zoneinfo import ZoneInfo
 
-    from cronsim import CronSim, CronSimError
+    from cronsim import CronSimError
 
     try:
         zone = ZoneInfo(zone_name)
@@ -109,12 +109,43 @@ def _next_by_cron(text: str, zone_name: str, after_ms: int) -> int:
             f"tz {zone_name!r:.200} is no time zone. Give an IANA name, such as Europe/Berlin."
         ) from None
     try:
-        times = CronSim(_NICKNAMES.get(text.strip().lower(), text), datetime.fromtimestamp(after_ms // 1000, zone))
-        # From within an hour that comes twice, cronsim may give a time of the first one.
-        return next(at for time in times if (at := int(time.timestamp()) * 1000) > after_ms)
+        return _next_second(_NICKNAMES.get(text.strip().lower(), text), zone, after_ms // 1000) * 1000
     except (CronSimError, ValueError, OverflowError) as error:
         raise BadRequestError(
             f"cron {text!r:.200} is not valid: {error!s:.200}. Its fields are minute, hour, day, month and weekday."
         ) from None
     except StopIteration:
         raise BadRequestError(f"cron {text!r:.200} never comes due.") from None
+
+
+def _next_second(cron: str, zone: tzinfo, after_s: int) -> int:
+    """cronsim is given the times on the wall alone. With a zone, it misses ticks where the clocks move by half an hour,
+    and repeats them for a cron with seconds.
+    """
+    from cronsim import CronSim
+
+    now = datetime.fromtimestamp(after_s, zone)
+    start = now.replace(tzinfo=None, fold=0)
+    walls = CronSim(cron, start)
+    # As in Debian's cron, a set time of day ticks once, and a minute or an hour that starts with * keeps its pace.
+    if not any(field.startswith("*") for field in cron.split()[-5:-3]):
+        return next(at for wall in walls if (at := _first_instant(wall, zone)) > after_s)
+    searches = [walls]
+    if repeated_s := now.replace(fold=1).timestamp() - after_s:  # The clocks are about to go back by so much.
+        searches.append(CronSim(cron, start - timedelta(seconds=repeated_s)))
+    return min([next(at for wall in each for at in _instants(wall, zone) if at > after_s) for each in searches])
+
+
+def _instants(wall: datetime, zone: tzinfo) -> Iterator[int]:
+    """None for a time that the clocks skip. They differ for one that comes twice."""
+    for fold in (0, 1):
+        at = int(wall.replace(tzinfo=zone, fold=fold).timestamp())
+        if datetime.fromtimestamp(at, zone).replace(tzinfo=None) == wall:
+            yield at
+
+
+def _first_instant(wall: datetime, zone: tzinfo) -> int:
+    """A time that the clocks skip comes as they do so."""
+    while (at := next(_instants(wall, zone), None)) is None:
+        wall += timedelta(minutes=1)
+    return at

@@ -7,6 +7,7 @@ import pytest
 
 from pidd_serve import App, BadRequestError, ConflictError, QueueFullError, TooLargeError, Turns, UsageError, fork_run
 from pidd_serve.limits import MAX_SCHEDULE_BYTES
+from pidd_serve.protocol.schedules import next_tick
 from pidd_serve.testing import TestRun
 from tests.turns.support import DAY_S, data
 
@@ -59,6 +60,22 @@ async def test_ticks_are_right_across_both_changes_of_daylight_saving(serve, cro
         set_clock(run, await next_at(run))
         assert (await run.ticks("job"))[-1]["data"] == {"text": "report", "data": [1]}
     assert await tick_times(run) == [ms(f"2027-{time}") for time in times]
+
+
+@pytest.mark.parametrize(
+    ("zone", "cron", "times"),
+    [
+        ("Europe/Berlin", "0 30 2 * * *", ["03-27T02:30+01", "03-28T03:00+02", "03-29T02:30+02"]),
+        ("Europe/Berlin", "0 30 2 * * *", ["10-30T02:30+02", "10-31T02:30+02", "11-01T02:30+01"]),
+        ("Europe/Berlin", "*/40 2 * * *", ["10-31T02:00+02", "10-31T02:40+02", "10-31T02:00+01", "10-31T02:40+01"]),
+        ("Australia/Lord_Howe", "*/30 9 * * *", ["10-02T09:30+10:30", "10-03T09:00+11", "10-03T09:30+11"]),
+        ("America/Santiago", "0 0 * * *", ["09-04T00:00-04", "09-05T01:00-03", "09-06T00:00-03"]),
+        ("America/Santiago", "*/30 0 * * 0", ["08-29T00:30-04", "09-12T00:00-03"]),
+    ],
+)
+def test_seconds_midnight_and_half_hours_follow_the_same_rules(zone, cron, times):
+    ticks = [ms(f"2027-{time}") for time in times]
+    assert [next_tick({"cron": cron, "tz": zone}, tick) for tick in ticks[:-1]] == ticks[1:]
 
 
 @pytest.mark.parametrize("timing", [{"cron": "0 * * * *"}, {"every": HOUR_S}])
