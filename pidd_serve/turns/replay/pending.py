@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import heapq
+import itertools
+
 from pidd_serve.limits import MAX_SIGNALS_SHOWN
 from pidd_serve.turns.replay.verb import Stage, Verb
 
@@ -13,6 +16,9 @@ class Pending:
         self.new: dict[Verb, None] = {}
         self.active: dict[Verb, None] = {}
         self.waiting: dict[Verb, None] = {}
+        self.receiving: dict[str, dict[Verb, None]] = {}  # Those of the waiting that wait for each signal.
+        self._deadlines: list[tuple[int, int, Verb]] = []  # A heap. It may still have some that wait no longer.
+        self._waits = 0
         self._groups: dict[Stage | None, dict[Verb, None]] = {
             Stage.NEW: self.new,
             Stage.ACTIVE: self.active,
@@ -30,9 +36,24 @@ class Pending:
     def move(self, verb: Verb, stage: Stage | None) -> None:
         if verb.stage in self._groups:
             del self._groups[verb.stage][verb]
+        if verb.stage is Stage.WAITING and verb.signal:
+            del self.receiving[verb.signal][verb]
+            if not self.receiving[verb.signal]:
+                del self.receiving[verb.signal]
         verb.stage = stage
         if stage in self._groups:
             self._groups[stage][verb] = None
+        if stage is Stage.WAITING:
+            self._index_wait(verb)
+
+    def _index_wait(self, verb: Verb) -> None:
+        if verb.signal:
+            self.receiving.setdefault(verb.signal, {})[verb] = None
+        if verb.deadline is not None:
+            if len(self._deadlines) > 2 * len(self.waiting):
+                self._deadlines = sorted(filter(_is_awaited, self._deadlines))
+            self._waits += 1
+            heapq.heappush(self._deadlines, (verb.deadline, self._waits, verb))
 
     def tasks(self) -> set[object]:
         return {verb.task for verb in self.by_name.values()}
@@ -50,7 +71,15 @@ class Pending:
 
     def signals(self) -> list[str] | None:
         """The names of the first few that are waited for."""
-        return [*dict.fromkeys(verb.signal for verb in self.waiting if verb.signal)][:MAX_SIGNALS_SHOWN] or None
+        return [*itertools.islice(self.receiving, MAX_SIGNALS_SHOWN)] or None
 
     def wake_at(self) -> int | None:
-        return min((verb.deadline for verb in self.waiting if verb.deadline is not None), default=None)
+        deadlines = self._deadlines
+        while deadlines and not _is_awaited(deadlines[0]):
+            heapq.heappop(deadlines)
+        return deadlines[0][0] if deadlines else None
+
+
+def _is_awaited(wait: tuple[int, int, Verb]) -> bool:
+    deadline, _, verb = wait
+    return verb.stage is Stage.WAITING and verb.deadline == deadline

@@ -18,7 +18,7 @@ from pidd_serve.turns.verbs.waits import Expiring
 
 def offer(tx: Tx, pass_: Pass, signal: str) -> None:
     """A signal of this name has become free. The verb that has waited longest for one takes it."""
-    for verb in [verb for verb in pass_.scheduler.pending.waiting if verb.signal == signal]:
+    for verb in [*pass_.scheduler.pending.receiving.get(signal, ())]:
         if isinstance(verb, Receive) and (step := verb.take(tx)):
             return pass_.take_answer(tx, step)
 
