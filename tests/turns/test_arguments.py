@@ -3,6 +3,8 @@
 import asyncio
 import datetime
 import enum
+import ipaddress
+import re
 import uuid
 from collections import OrderedDict, defaultdict, namedtuple
 from dataclasses import dataclass, field
@@ -53,6 +55,8 @@ BY_VALUE = [
     lambda n: {"a": [{"b": n}]},
     lambda n: {n, "x", "y"},
     lambda n: list(Color)[n],
+    lambda n: re.RegexFlag(1 << 20 + n),
+    lambda n: ipaddress.ip_address(n),
     lambda n: uuid.UUID(int=n),
     lambda n: datetime.date(2030, 1, 1 + n),
     lambda n: datetime.datetime(2030, 1, 1, n, tzinfo=datetime.UTC),
@@ -100,12 +104,13 @@ def test_a_local_function_brings_the_immutable_values_that_it_closes_over():
 
 @pytest.mark.real
 async def test_a_pydantic_model_is_data(serve):
-    from pydantic import BaseModel
+    from pydantic import BaseModel, HttpUrl
 
     class Cart(BaseModel, extra="allow"):
         items: list[int]
 
     assert digest(print, Cart(items=[1])) == digest(print, Cart(items=[1])) != digest(print, Cart(items=[1], more=1))
+    assert digest(print, HttpUrl("http://a.test")) != digest(print, HttpUrl("http://b.test"))
     changes = {"field": lambda cart: cart.items.append(2), "extra": lambda cart: cart.more.clear(), "none": repr}
     cart = Cart(items=[1], more=[2])
     run = await serve(lambda t: t.step("change", changes[t.text], cart))

@@ -1,10 +1,12 @@
 """A step or an effect that changes what it holds through a closure, or as a method."""
 
 import asyncio
+import contextlib
 from dataclasses import dataclass, field
 
 import pytest
 
+from pidd_serve import StepFailed
 from pidd_serve.limits import MAX_WATCHED_VALUES
 from tests.turns.support import Gate
 
@@ -101,6 +103,22 @@ async def test_a_change_that_a_replay_would_lose_fails_the_first_pass(serve, ver
         failed = await run.turn(program.__name__, data={"items": [1]})
         assert failed["state"] == "failed", program
         assert "changed the turn's variable" in failed["message"] and "return the new value" in failed["message"]
+
+
+async def test_a_change_before_a_failure_is_not_left_to_the_code_that_catches_it(serve):
+    async def turn(t):
+        pages = []
+
+        def fetch():
+            pages.append(1)
+            raise OSError("gone")
+
+        with contextlib.suppress(StepFailed):
+            await t.step("fetch", fetch)
+        return pages
+
+    failed = await (await serve(turn)).turn("hello")
+    assert "variable 'pages'" in failed["message"] and "OSError: gone" in failed["message"]
 
 
 async def outlives_the_pass(t):

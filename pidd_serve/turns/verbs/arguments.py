@@ -27,6 +27,7 @@ from pidd_serve.limits import MAX_STORED_DEPTH
 PLAIN: Final = frozenset({str, int, float, bool, bytes, type(None)})
 _SEQUENCES: Final = (list, tuple, collections.deque)
 _TIMES: Final = (datetime.date, datetime.time, datetime.timedelta)
+_ADDRESS_MODULES: Final = ("ipaddress", "pydantic.networks")  # Their values are the usual fields of a model.
 
 
 class Invocation(NamedTuple):
@@ -67,23 +68,33 @@ class Invocation(NamedTuple):
 
 def fields_of(value: object) -> dict[str, Any] | None:
     """The public fields of a dataclass or a model that is compared by value. None for anything else."""
-    kind: Any = type(value)
-    names: Iterable[str]
+    if (names := _field_names(type(value))) is None:  # type: ignore[arg-type]
+        return None
+    if type(value) is types.SimpleNamespace:
+        names = _public(vars(value))
+    elif hasattr(type(value), "model_extra"):
+        names += _public(getattr(value, "model_extra", None) or ())
+    return {name: getattr(value, name, None) for name in names}
+
+
+@functools.lru_cache(maxsize=256)
+def _field_names(kind: Any) -> tuple[str, ...] | None:
+    """Those that each of its instances has."""
     if kind.__eq__ is object.__eq__:
         return None
     if dataclasses.is_dataclass(kind):
-        names = (field.name for field in dataclasses.fields(kind) if field.compare)
-    elif hasattr(kind, "model_fields"):  # pydantic
-        names = (*kind.model_fields, *(getattr(value, "model_extra", None) or ()))
-    elif hasattr(kind, "__attrs_attrs__"):
-        names = (field.name for field in kind.__attrs_attrs__ if field.eq)
-    elif hasattr(kind, "__struct_fields__"):  # msgspec
-        names = kind.__struct_fields__
-    elif kind is types.SimpleNamespace:
-        names = vars(value)
-    else:
-        return None
-    return {name: getattr(value, name, None) for name in names if not name.startswith("_")}
+        return _public(field.name for field in dataclasses.fields(kind) if field.compare)
+    if hasattr(kind, "model_fields"):  # pydantic
+        return _public(kind.model_fields)
+    if hasattr(kind, "__attrs_attrs__"):
+        return _public(field.name for field in kind.__attrs_attrs__ if field.eq)
+    if hasattr(kind, "__struct_fields__"):  # msgspec
+        return _public(kind.__struct_fields__)
+    return () if kind is types.SimpleNamespace else None
+
+
+def _public(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(name for name in names if not name.startswith("_"))
 
 
 def _is_frozen(value: object) -> bool:
@@ -135,8 +146,10 @@ class _Digester:
             self._open.discard(id(value))
 
     def _scalar(self, value: Any) -> str | None:
+        if type(value) in (dict, list):  # The commonest, which would go through every test below.
+            return None
         if isinstance(value, enum.Enum):
-            return f"{type(value).__name__}.{value.name}"
+            return f"{type(value).__name__}.{value.name or value.value}"  # A mix of flags may have no name.
         if isinstance(value, str | PurePath):
             text = os.fspath(value)
             in_run = text.startswith(self._run_dir) and text[len(self._run_dir) :][:1] in ("", os.sep)
@@ -145,7 +158,7 @@ class _Digester:
             return repr(value)
         if isinstance(value, int):
             return hex(value)  # Python refuses to write a huge one in decimal.
-        if isinstance(value, _TIMES):
+        if isinstance(value, _TIMES) or type(value).__module__ in _ADDRESS_MODULES:
             return f"{type(value).__name__}({value})"
         # Nobody has a UUID unless its module is loaded.
         if isinstance(value, (numbers.Number, getattr(sys.modules.get("uuid"), "UUID", ()))):

@@ -112,13 +112,18 @@ class _Call(Verb):
     def _row_for(self, given: Invocation, returned: Any) -> Step:
         """Raises `BadValueError` if the result cannot be stored."""
         if changed := given.first_change(self._invocation) or self._pass.captures.changed_by(given.fn):
-            message = (
-                f"The {self.kind} {self.name!r} changed {changed}, in place. A replay does not call it, so the "
-                "change would be lost. Have it work on a copy, and return the new value."
-            )
-            return self.row("failed", failures.unusable(message))
+            return self._row_for_change(changed)
         value = self._results.dump(returned, f"The result of the {self.kind} {self.name!r}")
         return Step(self.name, self.kind, "done", self.scope.name, value)
+
+    def _row_for_change(self, changed: str) -> Step:
+        message = (
+            f"The {self.kind} {self.name!r} changed {changed}, in place. A replay does not call it, so the "
+            "change would be lost. Have it work on a copy, and return the new value."
+        )
+        if self._raised is not None:
+            message += f" It then raised {describe(self._raised)}"
+        return self.row("failed", failures.unusable(message))
 
     def _keep_output(self, inner: Scope) -> None:
         inner.returned = True
@@ -153,7 +158,10 @@ class StepCall(_Call):
 
     def may_start(self) -> bool:
         """A new try waits for what the last one left running, which uses the same names."""
-        return bool(self._interruption) or not self._failures or not self._pass.scheduler.pending.inside(self.name)
+        return bool(self._interruption) or not self._failures or not self._left_inside()
+
+    def _left_inside(self) -> list[Verb]:
+        return self._pass.scheduler.pending.inside(self.name) if self._pass.past.has_inside(self.name) else []
 
     def start(self) -> None:
         if self._interruption:
@@ -187,6 +195,8 @@ class StepCall(_Call):
         if raised is not None:
             self._raised = raised
             step = self.row("failed", failures.failure_of(raised, pass_.context, in_step=True))
+            if changed := pass_.captures.changed_by(given.fn):  # Code that catches the failure would go on with that.
+                step = self._row_for_change(changed)
         assert step is not None
         if step.state == "done":  # One that failed may be resumed, and stream again.
             self._keep_output(inner)
@@ -207,7 +217,7 @@ class StepCall(_Call):
 
     def _try_again(self, interruption: Interrupted) -> None:
         scheduler = self._pass.scheduler
-        for verb in scheduler.pending.inside(self.name):
+        for verb in self._left_inside():
             if verb.stage is not Stage.ACTIVE and verb.task:
                 verb.task.cancel()
         self._interruption = interruption._replace(step_failures=self._failures)
