@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 import inspect
 import math
 import time
@@ -19,7 +18,6 @@ from pidd_serve.store.tx import Tx
 from pidd_serve.turns.endings import Ending, Interrupted, Rehearsed, Rested, Returned, ending_of, main_error, origins
 from pidd_serve.turns.lanes import Lanes
 from pidd_serve.turns.replay import differences
-from pidd_serve.turns.replay.captures import Captures
 from pidd_serve.turns.replay.lifecycle import Life, Phase
 from pidd_serve.turns.replay.output import Output
 from pidd_serve.turns.replay.past import Past
@@ -37,6 +35,7 @@ T = TypeVar("T")
 
 class Pass:
     data: object = None  # That of the input, which each pass has a copy of.
+    captures: object = None  # What its steps and effects hold, once one has started.
 
     def __init__(
         self,
@@ -95,10 +94,6 @@ class Pass:
             cause = main_error(error) if ending.traceback else None
             logs.error("turn failed", cause, requestId=self.turn.request_id, cause=ending.message)
         return ending
-
-    @functools.cached_property
-    def captures(self) -> Captures:
-        return Captures(self.scheduler.branches, self.data)
 
     def is_running(self) -> bool:
         return self.life.phase is Phase.RUNNING

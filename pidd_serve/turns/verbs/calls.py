@@ -22,6 +22,7 @@ from pidd_serve.turns.replay.verb import Stage, Verb
 from pidd_serve.turns.resuming import is_accepted
 from pidd_serve.turns.verbs import failures
 from pidd_serve.turns.verbs.arguments import Invocation
+from pidd_serve.turns.verbs.captures import Captures
 from pidd_serve.turns.verbs.functions import call
 from pidd_serve.turns.verbs.results import results_of
 from pidd_serve.turns.verbs.retrying import Retrying
@@ -111,7 +112,7 @@ class _Call(Verb):
 
     def _row_for(self, given: Invocation, returned: Any) -> Step:
         """Raises `BadValueError` if the result cannot be stored."""
-        if changed := given.first_change(self._invocation) or self._pass.captures.changed_by(given.fn):
+        if changed := given.first_change(self._invocation) or Captures.of(self._pass).changed_by(given.fn):
             return self._row_for_change(changed)
         value = self._results.dump(returned, f"The result of the {self.kind} {self.name!r}")
         return Step(self.name, self.kind, "done", self.scope.name, value)
@@ -169,7 +170,7 @@ class StepCall(_Call):
         elif self.deadline is not None and self.deadline > self._pass.context.clock.now_ms():
             self._wait()
         else:
-            self._pass.captures.watch(self._given.fn)
+            Captures.of(self._pass).watch(self._given.fn)
             self._run()
 
     def abandon(self) -> None:
@@ -195,7 +196,7 @@ class StepCall(_Call):
         if raised is not None:
             self._raised = raised
             step = self.row("failed", failures.failure_of(raised, pass_.context, in_step=True))
-            if changed := pass_.captures.changed_by(given.fn):  # Code that catches the failure would go on with that.
+            if changed := Captures.of(pass_).changed_by(given.fn):  # Code that catches the failure would see it.
                 step = self._row_for_change(changed)
         assert step is not None
         if step.state == "done":  # One that failed may be resumed, and stream again.
@@ -300,7 +301,7 @@ class EffectCall(_Call):
         else:
             # The intent must reach the disk first. If we die during the call, the next pass finds an intent
             # with no result and raises EffectInterrupted, instead of charging a card a second time.
-            self._pass.captures.watch(self._given.fn)
+            Captures.of(self._pass).watch(self._given.fn)
             self._pass.commit(self._store_intent, self._launch)
 
     def _store_intent(self, tx: Tx) -> bool:

@@ -57,7 +57,7 @@ class Receive(Expiring):
             self._wait()
             return None
 
-        pass_.commit(look, lambda step: pass_.make_ready(self, step) if step else pass_.scheduler.decide_now())
+        pass_.commit(look, lambda step: pass_.make_ready(self, step) if step else pass_.scheduler.stir())
 
     def take(self, tx: Tx) -> Step | None:
         """A signal that came after the deadline is not this verb's, even if no instance was there to say so."""

@@ -12,14 +12,16 @@ import collections
 import contextlib
 import dis
 import functools
+import operator
 from collections.abc import Iterator
 from types import BuiltinMethodType, CellType, CodeType, CoroutineType, FunctionType, MethodType
 from typing import Any, Final, NamedTuple
 
 from pidd_serve.limits import MAX_WATCHED_VALUES
 from pidd_serve.turns.replay.branches import Branches
-from pidd_serve.turns.replay.ownership import cells_of, coroutines_of, owned_by
+from pidd_serve.turns.replay.passes import Pass
 from pidd_serve.turns.verbs.arguments import PLAIN, assigned_by, fields_of, is_unchanged
+from pidd_serve.turns.verbs.ownership import cells_of, coroutines_of, owned_by
 
 _COLLECTIONS: Final = (list, tuple, set, collections.deque)
 _MAX_IGNORED: Final = 16
@@ -41,6 +43,12 @@ class Captures:
         self._functions: list[object] = []
         self._parts: dict[int, list[_Part]] = {}
         self._unwatched: dict[int, object] = {}  # Too large, or found free to change. Kept so that no id is reused.
+
+    @classmethod
+    def of(cls, pass_: Pass) -> Captures:
+        if not isinstance(pass_.captures, Captures):
+            pass_.captures = cls(pass_.scheduler.branches, pass_.data)
+        return pass_.captures
 
     def watch(self, fn: object) -> None:
         """A function is about to be called, and all the turn's code is blocked."""
@@ -72,7 +80,8 @@ class Captures:
 
     def _differs(self, key: int, part: _Part) -> bool:
         now = _contents(part.value, part.field if id(part.value) == key else None)
-        return not is_unchanged(part.before, now)
+        same_objects = len(now) == len(part.before) and all(map(operator.is_, now, part.before))
+        return not (same_objects or is_unchanged(part.before, now))
 
     def _lost_variable(self, key: int, name: str, changed: dict[int, str | None]) -> str | None:
         coroutines = [*coroutines_of(self._branches.tasks())]
