@@ -140,6 +140,12 @@ class Upload:
             )
         if b"content-range" in call.headers:
             raise BadRequestError("A file is stored whole. Send all of it, without Content-Range.")
+        is_form = call.headers.get(b"content-type", b"").lower().startswith(b"multipart/form-data")
+        if is_form or call.headers.get(b"content-encoding", b"identity").lower() != b"identity":
+            raise BadRequestError(
+                "The body is stored as it comes, so a form or a Content-Encoding would spoil the file. "
+                "Send its bytes alone, as `curl -T FILE` does."
+            )
         self._check_size(call.declared_length(), {})
 
     @contextlib.asynccontextmanager

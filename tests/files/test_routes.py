@@ -149,6 +149,8 @@ def test_an_upload_is_all_or_nothing_and_one_past_the_limit_is_refused_unread(pl
     assert outcome_of(place.begin("PUT", "/files/f", content_length=place.LIMIT + 1)) == (413, "TOO_LARGE")
     assert "--max-upload" in http.put("/files/new/f", content=iter([bytes(place.LIMIT), b"x"])).json()["message"]
     assert http.put("/files/f", content="x", headers={"content-range": "bytes 0-0/2"}).status_code == 400
+    assert http.put("/files/f", content="x", headers={"content-encoding": "gzip"}).status_code == 400
+    assert "form" in http.put("/files/f", files={"file": b"x"}).json()["message"]
     cut = place.begin("PUT", "/files/f", content_length=1_000_000)
     cut.send(b"x" * 900_000)
     assert http.get("/files/f").content == bytes(place.LIMIT)
