@@ -102,14 +102,15 @@ def test_a_pod_is_ready_without_its_peers_but_not_when_its_app_cannot_be_importe
     pod = start_pod(hosts, runs, 0, size=3, PIDD_APP=f"{app}:app").ready()
     assert probes(pod) == {"startup", "readiness", "liveness"} and pod.stop() == 0
 
+    app.write_text(f"{app.read_text()}\nassert not (HERE / 'down').exists(), 'no database'")
     pod = start_pod(hosts, runs, 0, PIDD_APP=f"{app}:app", PIDD_NO_FORK="1").ready()
-    app.write_text("import a_module_that_is_missing")
+    (runs.root / "down").touch()
     until(lambda: pod.http.put(f"/runs/r{os.urandom(4).hex()}").status_code == 503, "a run cannot open")
     until(lambda: probes(pod) == {"startup", "liveness"}, "it is alive but not ready")
     assert pod.stop() == 0
 
     pod = start_pod(hosts, runs, 0, PIDD_APP=f"{app}:app")
-    assert pod.wait() == 1 and "a_module_that_is_missing" in pod.log()
+    assert pod.wait() == 1 and "no database" in pod.log()
 
 
 def test_a_pod_signs_webhooks_with_a_secret_that_no_agent_can_read(hosts, runs):
