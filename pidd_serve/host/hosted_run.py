@@ -56,6 +56,7 @@ class HostedRun(Supervisor[ForkLaunch]):
         self._due = self._paused = self._unsettled = False
         self._known = False  # Its name is in the log. Looked up anew for each instance.
         self._deletions = 0
+        self._deaths_in_opening = 0  # In a row. One may be chance, and does not make the run broken.
         self._logged: asyncio.Task[tuple[object, BaseException | None]] | None = None  # Of a new run's name.
 
     @property
@@ -259,6 +260,8 @@ class HostedRun(Supervisor[ForkLaunch]):
         self.mirror.detach("fenced" if fenced else "released" if launch.reason == "release" else None)
         elsewhere = bool(failure and failure.code == HeldError.code)
         refused = failure and launch.started and not launch.opened and not elsewhere
+        self._deaths_in_opening = self._deaths_in_opening + 1 if refused and launch.lost else 0
+        refused = refused and (not launch.lost or self._deaths_in_opening >= DEATHS_BEFORE_REFUSING)
         await self._settle(failure.message if failure and refused else None, unsure=elsewhere)
         # A commit may have landed that the streams never heard of. The next instance tells them.
         self._due = self._due or (launch.lost and launch.opened and self.mirror.readers > 0)

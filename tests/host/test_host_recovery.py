@@ -92,6 +92,34 @@ def test_the_host_goes_on_without_its_index_its_log_of_names_or_its_template(run
     assert refusal(host.run("deleted").submit("r1")) == refusal(host.run("bob").submit("r1")) == (410, "GONE")
 
 
+DIES_IN_OPENING = """
+async def on_open(run):
+    if deaths := list(HERE.glob("death-*")):
+        deaths[0].unlink()
+        os.kill(os.getpid(), signal.SIGKILL)
+    await gate("open")
+
+app = App(hook=Turns(turn, replay=True), on_open=on_open)
+"""
+
+
+@pytest.mark.parametrize(("deaths", "state"), [(1, "working"), (3, "broken")])
+def test_a_run_is_broken_only_if_its_instances_keep_dying_as_they_open(runs, deaths, state):
+    host = Host(runs.app(DESK + DIES_IN_OPENING), *NO_PARKS)
+    runs.open_gate("open")
+    host.run("ada").submit("r1", "gate work")
+    runs.reached("work")
+    (runs.root / "open.open").unlink()
+    for number in range(deaths):
+        (runs.root / f"death-{number}").touch()
+    os.kill(host.pid_of("ada"), signal.SIGKILL)
+    runs.reached("open", 2)
+    assert host.states() == {"ada": state}
+    for gate in ("open", "work"):
+        runs.open_gate(gate)
+    until(lambda: host.states() != {"ada": "broken"})
+
+
 def test_a_host_that_cannot_write_refuses_and_loses_nothing(runs):
     host = Host(runs.app(DESK), *QUICK_PARKS)
     host.run("ada").submit("r1", "sleep 1")
