@@ -92,6 +92,7 @@ class ForkLaunch(Launch):
         self.template: Template | None = None
         self.started = False  # It has been told to open the run, so requests can be sent.
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.recorded: asyncio.Future[None] = asyncio.get_running_loop().create_future()  # The index has its end.
         self.changed = True  # Its store may differ from the index.
 
     def open(self, process: Process, template: Template, *order: object) -> None:

@@ -24,7 +24,7 @@ from pidd_serve.options import Options
 from pidd_serve.process.signals import kill_after_s
 from pidd_serve.process.supervisor_link import DEATHS_BEFORE_REFUSING
 from pidd_serve.util import clock, logs
-from pidd_serve.util.tasks import Tasks, caught
+from pidd_serve.util.tasks import Tasks, caught, finish_within, resolve
 
 # Sent twice, these do what they do once. So they go to the next instance if one dies with them.
 _REPEATABLE: Final = ("/submit", "/answer", "/ag-ui", "/letters")
@@ -83,13 +83,10 @@ class HostedRun(Supervisor[ForkLaunch]):
                 held = exchange.held and not launch.failure
             if launch.opened:
                 deadline = time.monotonic() + OPENING_WAIT_S
-            if failure := launch.failure:
-                deaths += launch.lost
-                repeatable = request.method in ("GET", "HEAD") or request.path in _REPEATABLE
-                if launch.lost and not (repeatable and deaths < DEATHS_BEFORE_REFUSING):
-                    raise UnavailableError(f"{failure.message} The request may have been carried out.")
-                if not launch.lost and failure.code != HeldError.code:
-                    raise UnavailableError(f"{'' if launch.opened else 'The run cannot open. '}{failure.message}")
+            deaths += launch.lost
+            if refusal := _refusal(launch, request, deaths):
+                await finish_within(OPENING_WAIT_S, [launch.recorded])  # So that the lists agree with it.
+                raise UnavailableError(refusal)
 
     @contextlib.asynccontextmanager
     async def paused(self, *, cut: bool) -> AsyncIterator[None]:
@@ -263,6 +260,7 @@ class HostedRun(Supervisor[ForkLaunch]):
         self._deaths_in_opening = self._deaths_in_opening + 1 if refused and launch.lost else 0
         refused = refused and (not launch.lost or self._deaths_in_opening >= DEATHS_BEFORE_REFUSING)
         await self._settle(failure.message if failure and refused else None, unsure=elsewhere)
+        resolve(launch.recorded, None)
         # A commit may have landed that the streams never heard of. The next instance tells them.
         self._due = self._due or (launch.lost and launch.opened and self.mirror.readers > 0)
         if launch.lost and not self._due:
@@ -286,3 +284,15 @@ class HostedRun(Supervisor[ForkLaunch]):
             logs.warning("index not updated", run=name, cause=error.message)
             self._due = True
         self._due = self._due and deletions == self._deletions and catalog.index.standing(name) == "known"
+
+
+def _refusal(launch: ForkLaunch, request: Request, deaths: int) -> str | None:
+    """Why a request that this instance left unanswered does not go to the next."""
+    failure = launch.failure
+    if failure is None or failure.code == HeldError.code:
+        return None
+    if not launch.lost:
+        return f"{'' if launch.opened else 'The run cannot open. '}{failure.message}"
+    if deaths < DEATHS_BEFORE_REFUSING and (request.method in ("GET", "HEAD") or request.path in _REPEATABLE):
+        return None
+    return f"{failure.message} The request may have been carried out."

@@ -10,6 +10,7 @@ import subprocess
 import pytest
 
 from pidd_serve.cli.main import main
+from pidd_serve.host.outside import open_failures
 from tests.host.hosts import DESK, QUICK_PARKS, Host
 from tests.support import HANG_S
 from tests.support.instances import COMMAND, clean_env, cli
@@ -51,6 +52,15 @@ def test_send_and_chat_create_a_run_from_its_directory_or_its_address(runs, comm
     assert "run's name" in command("send", host.root / "runs/a b", "hi", code=2)
     host.http.delete("/runs/bob")
     assert "deleted" in command("send", host.root / "runs/bob", "hi", code=1)
+
+
+def test_a_run_is_listed_as_broken_by_the_time_that_a_client_hears_of_it(runs, command):
+    host, _ = start(runs)
+    for number in range(10):
+        (runs.root / f"run{number}.refused").touch()
+        assert host.run(f"run{number}").submit("r1").status_code == 503
+        assert host.root / f"runs/run{number}" in open_failures([f"{host.root}/runs/run{number}"])
+    assert len(command("status", "--json", host.root, "--state", "broken").splitlines()) == 10
 
 
 def test_status_and_check_take_a_whole_host_and_agree_with_its_list(runs, command):
