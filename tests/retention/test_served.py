@@ -118,6 +118,20 @@ def test_retain_reaches_instances_that_park_at_once(runs, how):
     assert entries(dir) == []
 
 
+def test_redact_covers_a_text_that_is_split_between_pages_of_a_hosts_index(runs):
+    text = " ".join(f"{KEY}{number}" for number in range(500))
+    host = Host(runs.app(DESK.replace('"Go?"', "t.text")), *QUICK_PARKS)
+    ada = host.run("ada")
+    ada.submit("r1", f"ask {text}")
+    ask = ada.until_ask()
+    assert text in json.dumps(host.get("/asks"))
+    ada.post("/answer", id=ask["id"], answer="yes")
+    ada.until_state("r1", "done")
+    (runs.root / "text").write_text(text)
+    assert command("redact", host.root, "--text-file", runs.root / "text") == 0
+    assert not [path for path in host.root.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
+
+
 def test_redact_under_a_live_host_covers_its_index_and_its_streams_go_on(runs, capsys):
     host = Host(runs.app(DESK.replace('"Go?"', "t.text")), *QUICK_PARKS)
     ada = host.run("ada")
