@@ -28,8 +28,10 @@ class Sources:
     def __init__(self, package: str) -> None:
         """`package` is the app's top-level module. It counts as the app's own even if it is installed."""
         sites = [*map(sysconfig.get_path, ("purelib", "platlib")), *site.getsitepackages(), site.getusersitepackages()]
-        ours = str(Path(__file__).parents[2])
-        self._libraries = tuple(os.path.join(each, "") for each in (*sites, sysconfig.get_path("stdlib"), ours))
+        # `uv run --with` adds those of other environments, and Homebrew's `sysconfig` names a link to the stdlib.
+        sites += [os.path.abspath(each) for each in sys.path if Path(each).name in ("site-packages", "dist-packages")]
+        stdlib, ours = os.path.dirname(os.__file__), str(Path(__file__).parents[2])
+        self._libraries = tuple(os.path.join(each, "") for each in (*sites, stdlib, ours))
         names = (f"{package}.py", f"{package}/") if package and package != __name__.partition(".")[0] else ()
         self._installed = tuple(os.path.join(each, name) for each in sites for name in names)
         self._texts: dict[str, bytes] = {}
