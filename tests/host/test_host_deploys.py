@@ -163,7 +163,10 @@ import atexit, logging, random, secrets, tempfile
 note("imported")
 LOG = open(HERE / "buffered.notes", "a")
 LOG.write("imported\\n")
-BY_CHANCE = [random.Random(seed) for seed in (os.urandom(8), secrets.randbits(64), time.time(), time.time_ns())]
+class Ids:
+    draw = os.urandom
+SEEDS = os.urandom(8), Ids().draw(8), secrets.randbits(64), time.time(), time.time_ns()
+BY_CHANCE = [random.Random(seed) for seed in SEEDS]
 logging.basicConfig(filename=HERE / "app.log")
 SEEN, UNSEEDED, SEEDED, SCRATCH = [], random.Random(), random.Random(42), tempfile.TemporaryDirectory()
 

@@ -40,6 +40,7 @@ class Generators:
                     self._python[id(generator)] = generator
             seed(generator, a, version)
 
+        @staticmethod  # type: ignore[misc]  # Like the built-in, it must not become a method if a class keeps it.
         def watched_urandom(size: int) -> bytes:
             data = urandom(size)
             if self._watching and size >= _LEAST_SEED_BYTES:
