@@ -93,7 +93,39 @@ async def the_inputs_data(t, verb):
     return order
 
 
+async def under_another_name(t, verb):
+    order = {"items": [1]}
+    items = order["items"]
+    await verb("change", lambda: order["items"].clear())
+    return items
+
+
+async def for_a_later_step(t, verb):
+    messages = []
+    messages.append("question")
+    await verb("change", lambda: messages.append("answer"))
+    return await t.step("count", lambda: len(messages))
+
+
+async def in_the_next_round(t, verb):
+    order, sizes = [], []
+    for n in range(2):
+        sizes.append(len(order))
+        await verb(f"change-{n}", lambda: order.append(1))
+    return sizes
+
+
+async def in_a_handler(t, verb):
+    order = []
+    try:
+        await verb("change", lambda: order.append(1))
+        raise KeyError
+    except KeyError:
+        return order
+
+
 LOST = [closure, nested, in_a_helper, side_by_side, assigned, method, method_on_a_field, the_inputs_data]
+LOST += [under_another_name, for_a_later_step, in_the_next_round, in_a_handler]
 
 
 @pytest.mark.parametrize("verb", ["step", "effect"])
@@ -190,3 +222,67 @@ async def test_other_changes_are_ordinary(serve):
     for program in (outlives_the_pass, inside_its_own, scratch, a_client, returned, changed_by_a_branch, large):
         outcome = await run.turn(program.__name__)
         assert outcome["state"] == "done", (program, outcome)
+
+
+async def last_used_before(t):
+    headers = {}
+    headers["accept"] = await t.step("type", lambda: "json")
+
+    def send():
+        headers["authorization"] = "fresh"
+        return len(headers)
+
+    return await t.effect("send", send)
+
+
+async def new_in_each_round(t):
+    tops = []
+    for n in range(2):
+        rows = await t.step(f"load-{n}", lambda: [3, 1, 2])
+
+        def top(rows=rows):
+            rows.sort()
+            return rows[0]
+
+        if rows:
+            tops.append(await t.step(f"top-{n}", top))
+    return tops
+
+
+async def returned_as_a_number(t):
+    total = 0
+
+    def add():
+        nonlocal total
+        total += 1
+        return total
+
+    for n in range(2):
+        total = await t.step(f"add-{n}", add)
+    return total
+
+
+async def returned_as_a_copy(t):
+    order = {"total": 100}
+
+    def change():
+        order["total"] -= 30
+        return dict(order), "note"
+
+    order, _ = await t.step("change", change)
+    return order
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        (last_used_before, 2),
+        (new_in_each_round, [1, 1]),
+        (returned_as_a_number, 2),
+        (returned_as_a_copy, {"total": 70}),
+    ],
+)
+async def test_a_change_that_the_turn_will_never_see_is_ordinary(serve, program, expected):
+    outcome = await (await serve(program, replay=True)).turn("hello")
+    assert outcome["state"] == "done", outcome
+    assert outcome["data"] == expected

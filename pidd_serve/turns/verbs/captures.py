@@ -2,8 +2,8 @@
 
 That change is lost on a replay, as one to an argument would be. But functions also hold what outlives the pass, such as
 a client or a test's list of calls, what other branches are changing, and scratch space of their own. To change those is
-ordinary. So a change counts only if none of the turn's code has run meanwhile, that code reads the variable, and
-nothing outside the pass refers to what was changed.
+ordinary. So a change counts only if none of the turn's code has run meanwhile, that code reads the variable and can
+still come to see the change, and nothing outside the pass refers to what was changed.
 """
 
 from __future__ import annotations
@@ -14,14 +14,15 @@ import dis
 import functools
 import operator
 from collections.abc import Iterator
-from types import BuiltinMethodType, CellType, CodeType, CoroutineType, FunctionType, MethodType
+from types import BuiltinMethodType, CellType, CodeType, CoroutineType, FrameType, FunctionType, MethodType
 from typing import Any, Final, NamedTuple
 
 from pidd_serve.limits import MAX_WATCHED_VALUES
 from pidd_serve.turns.replay.branches import Branches
+from pidd_serve.turns.replay.bytecode import assigned_at, used_after
 from pidd_serve.turns.replay.passes import Pass
 from pidd_serve.turns.verbs.arguments import PLAIN, assigned_by, fields_of, is_unchanged
-from pidd_serve.turns.verbs.ownership import cells_of, coroutines_of, owned_by
+from pidd_serve.turns.verbs.ownership import cells_of, coroutines_of, owned_by, reached_from
 
 _COLLECTIONS: Final = (list, tuple, set, collections.deque)
 _MAX_IGNORED: Final = 16
@@ -88,9 +89,10 @@ class Captures:
         readers = ((part, _reader(each, key, name, field)) for part, field in changed.items() for each in coroutines)
         if not (read := {part: variable for part, variable in readers if variable}):
             return None
+        in_sight = reached_from([self._data, *(value for each in coroutines for value in _in_use(each, key, name))])
         cells = [cell for each in coroutines for cell in cells_of(each)]
         own = owned_by([*coroutines, *cells, *self._functions, self._data, self._parts])
-        return next((variable for part, variable in read.items() if part in own), None)
+        return next((variable for part, variable in read.items() if part in own and part in in_sight), None)
 
 
 def _held_by(fn: object, seen: set[int]) -> Iterator[tuple[str, object]]:
@@ -146,14 +148,26 @@ def _parts_of(held: Any) -> list[_Part] | None:
 
 def _reader(coroutine: CoroutineType[Any, Any, Any], key: int, name: str, field: str | None) -> str | None:
     """The variable through which a coroutine's code reads what is held. `name` is that of the cell, if it is one."""
-    frame, code = coroutine.cr_frame, coroutine.cr_code
-    if frame is None or str(frame.f_globals.get("__name__")).startswith(("pidd_serve.", "asyncio.")):
+    frame, code = _users_frame(coroutine), coroutine.cr_code
+    if frame is None or (field is not None and field not in code.co_names):
         return None
-    if field is not None and field not in code.co_names:
-        return None
+    read = _read_by(code) - assigned_at(code, frame.f_lasti)
     if key in map(id, cells_of(coroutine)):
-        return name if name in _read_by(code) else None
-    return next((each for each, value in frame.f_locals.items() if id(value) == key and each in _read_by(code)), None)
+        return name if name in read else None
+    return next((each for each, value in frame.f_locals.items() if id(value) == key and each in read), None)
+
+
+def _in_use(coroutine: CoroutineType[Any, Any, Any], key: int, name: str) -> Iterator[object]:
+    """The values of the variables that its code has yet to use, and the cell that is held, if that is one of them."""
+    if frame := _users_frame(coroutine):
+        used = used_after(coroutine.cr_code, frame.f_lasti)
+        yield from (value for each, value in frame.f_locals.items() if each in used)
+        yield from (cell for cell in cells_of(coroutine) if id(cell) == key and name in used)
+
+
+def _users_frame(coroutine: CoroutineType[Any, Any, Any]) -> FrameType | None:
+    frame = coroutine.cr_frame
+    return None if not frame or str(frame.f_globals.get("__name__")).startswith(("pidd_serve.", "asyncio.")) else frame
 
 
 @functools.lru_cache(maxsize=256)

@@ -57,6 +57,11 @@ def owned_by(roots: list[object]) -> set[int]:
     return own
 
 
+def reached_from(roots: list[object]) -> set[int]:
+    """The ids of the roots, and of the objects that can be reached through them."""
+    return {*_trace(roots)[0]}
+
+
 def _trace(roots: list[object]) -> tuple[dict[int, object], dict[int, list[int]]]:
     """The objects nearest to the roots, and for each the ids of those that it refers to."""
     objects = {id(root): root for root in roots}
