@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sqlite3
 from dataclasses import dataclass, field
 
 import pytest
@@ -286,3 +287,22 @@ async def test_a_change_that_the_turn_will_never_see_is_ordinary(serve, program,
     outcome = await (await serve(program, replay=True)).turn("hello")
     assert outcome["state"] == "done", outcome
     assert outcome["data"] == expected
+
+
+async def test_a_client_that_a_step_opens_and_the_turn_closes_is_ordinary(serve):
+    async def turn(t):
+        database = None
+
+        async def query():
+            nonlocal database
+            database = database or sqlite3.connect(":memory:")
+            return database.execute("select 'one'").fetchone()[0]
+
+        try:
+            return await t.step("first", query) + await t.step("second", query)
+        finally:
+            if database:
+                database.close()
+
+    outcome = await (await serve(turn, replay=True)).turn("hello")
+    assert (outcome["state"], outcome["text"]) == ("done", "oneone"), outcome

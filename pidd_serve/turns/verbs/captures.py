@@ -11,10 +11,11 @@ from __future__ import annotations
 import collections
 import contextlib
 import dis
+import enum
 import functools
 import operator
 from collections.abc import Iterator
-from types import BuiltinMethodType, CellType, CodeType, CoroutineType, FrameType, FunctionType, MethodType
+from types import BuiltinMethodType, CellType, CodeType, CoroutineType, FrameType, FunctionType, MethodType, NoneType
 from typing import Any, Final, NamedTuple
 
 from pidd_serve.limits import MAX_WATCHED_VALUES
@@ -82,7 +83,7 @@ class Captures:
     def _differs(self, key: int, part: _Part) -> bool:
         now = _contents(part.value, part.field if id(part.value) == key else None)
         same_objects = len(now) == len(part.before) and all(map(operator.is_, now, part.before))
-        return not (same_objects or is_unchanged(part.before, now))
+        return not (same_objects or _holds_a_client(part.value) or is_unchanged(part.before, now))
 
     def _lost_variable(self, key: int, name: str, changed: dict[int, str | None]) -> str | None:
         coroutines = [*coroutines_of(self._branches.tasks())]
@@ -114,6 +115,12 @@ def _held_by(fn: object, seen: set[int]) -> Iterator[tuple[str, object]]:
 
 def _is_data(value: object) -> bool:
     return issubclass(type(value), (dict, *_COLLECTIONS)) or fields_of(value) is not None
+
+
+def _holds_a_client(part: object) -> bool:
+    """Whether it is a variable whose value is equal only to itself. No step could return that instead."""
+    kinds: list[Any] = [*map(type, _contents(part))] if type(part) is CellType else []
+    return any(kind.__eq__ is object.__eq__ and not issubclass(kind, (enum.Enum, NoneType)) for kind in kinds)
 
 
 def _contents(value: Any, field: str | None = None) -> list[Any]:
