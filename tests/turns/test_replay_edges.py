@@ -1,6 +1,7 @@
 """Less usual ways to race, time out, wait and stream, across restarts."""
 
 import asyncio
+import contextlib
 import contextvars
 import dataclasses
 import math
@@ -448,3 +449,24 @@ async def test_a_replay_waits_for_a_poll_that_looks_like_a_heartbeat(serve):
     await run.answer("yes")
     await run.restart()
     assert (await run.answer("no"))["text"] == "polled asked"
+
+
+async def test_a_replay_waits_for_a_sleep_that_a_deploy_puts_between_two_verbs(serve):
+    """Python 3.12 compiles an `await` and an `except` with jumps back, which are no loops."""
+    deployed = False
+
+    async def turn(t):
+        async def asked():
+            with contextlib.suppress(OSError):
+                await t.step("quote", int)
+            if deployed:
+                await asyncio.sleep(0.05)
+            return await t.ask("go", "Go on?")
+
+        return (await asyncio.gather(asked(), *([t.effect("new", int)] if deployed else [])))[0]
+
+    run = await serve(turn)
+    await run.turn("hello", "r1")
+    deployed = True
+    await run.restart()
+    assert (await run.answer("yes"))["state"] == "done"

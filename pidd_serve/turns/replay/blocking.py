@@ -13,6 +13,8 @@ from collections.abc import Collection
 from types import CodeType, FrameType, FunctionType
 from typing import Any, Final
 
+from pidd_serve.turns.replay.bytecode import reached_after
+
 # asyncio's classes and anyio's, by name. Whoever holds a lock is judged in its own right.
 _LOCKS: Final = frozenset({"Lock", "Semaphore", "BoundedSemaphore", "CapacityLimiter"})
 _SIGNALS: Final = frozenset({"Event", "Condition", "Barrier", "Queue", "LifoQueue", "PriorityQueue"})
@@ -60,10 +62,12 @@ def is_heartbeat(task: asyncio.Task[Any]) -> bool:
 
 @functools.lru_cache(maxsize=64)
 def _is_in_last_loop(code: CodeType, offset: int) -> bool:
-    instructions = list(dis.get_instructions(code))
+    instructions, reached = list(dis.get_instructions(code)), reached_after(code, offset)
     # Each `await` has a jump back of its own, which is the one that takes no interrupt.
     jumps = (each for each in instructions if each.opcode in dis.hasjrel and "NO_INTERRUPT" not in each.opname)
-    end = max((jump.offset for jump in jumps if jump.argval <= offset < jump.offset), default=None)
+    # Python 3.12 puts the handlers of exceptions last, and they jump back too.
+    loops = (jump for jump in jumps if jump.offset in reached)
+    end = max((jump.offset for jump in loops if jump.argval <= offset < jump.offset), default=None)
     return end is not None and not any(each.opname == "SEND" and each.offset > end for each in instructions)
 
 

@@ -47,6 +47,17 @@ def assigned_at(code: CodeType, offset: int) -> frozenset[str]:
     return frozenset(name for each in stores for name, assigns in _accesses(each) if assigns)
 
 
+def reached_after(code: CodeType, offset: int) -> set[int]:
+    """The offsets of the instructions that it can come to if nothing raises."""
+    following, reached = _following(code), set[int]()
+    queue = [max(each for each in following if each <= offset)]
+    while queue:
+        if (offset := queue.pop()) not in reached:
+            reached.add(offset)
+            queue += following[offset]
+    return reached
+
+
 def _following(code: CodeType) -> dict[int, list[int]]:
     """For the offset of each instruction, those that can come next if it raises nothing."""
     instructions = [*dis.get_instructions(code)]
