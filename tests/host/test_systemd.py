@@ -229,6 +229,21 @@ def test_a_drain_may_outlast_the_units_stop_timeout(machine):
     assert run.parked()["generation"] == 1
 
 
+def test_a_stop_right_after_the_first_start_is_no_failure_and_the_run_is_noted(machine):
+    script = machine.path("/etc/pidd-serve/lifecycle")
+    script.write_text(script.read_text().replace("\n", '\n[ "$1" != opened ] || exec sleep 300\n', 1))
+    run = UnitRun(machine, "demo", PIDD_DRAIN_TIMEOUT=300)
+    run.submit("r", "gate g")
+    run.reached("g")
+    until(lambda: machine.show("demo", "SubState") == "start-post")
+    machine.run("systemctl", "stop", "--no-block", run.socket)
+    until(lambda: (machine.show("demo", "SubState"), machine.show("demo", "ControlPID")) == ("stop-sigterm", "0"))
+    (run.dir / "g.open").touch()
+    until(lambda: not machine.live())
+    assert machine.show("demo", "Result") == "success"
+    assert "PIDD_IF_LOST" in machine.run("cat", "/var/lib/pidd-serve-units/demo.env")
+
+
 def test_an_abort_kills_a_command_that_has_closed_its_proc_entry(machine):
     """Programs that hold keys do this, and `ProtectProc=` would then hide them from the instance too."""
     (machine.dir / "state/shy.py").write_text(
