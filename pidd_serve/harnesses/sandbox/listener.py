@@ -106,9 +106,11 @@ def _serve(
         waiting = select.poll()
         waiting.register(listener, select.POLLIN)
         with lifetime:
-            while waiting.poll()[0][1] & select.POLLIN:
+            # POLLERR only means that a signal came while the kernel was looking.
+            while (events := waiting.poll()[0][1]) & (select.POLLIN | select.POLLERR):
                 with contextlib.suppress(FileNotFoundError, InterruptedError):  # A signal has cut the call short.
-                    _answer_one(listener, by_number)
+                    if events & select.POLLIN:
+                        _answer_one(listener, by_number)
     finally:
         os.close(listener)
 
