@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pidd_serve.run.layout import Layout
+from pidd_serve.util import system
 from tests.proof.keeper import Keeper
 from tests.proof.ledger import verify_ended
-from tests.support import is_alive, until
+from tests.support import until
 
 SEED = """
     async def seed(run):
@@ -25,6 +26,7 @@ TURNS_APP = (
     SEED
     + """
     from pidd_serve import retrying
+    from pidd_serve.util import system
 
     async def act(t, name):
         async def effect():
@@ -46,7 +48,7 @@ TURNS_APP = (
         async def look_up():
             child = subprocess.Popen(["sleep", "20"], start_new_session=True, env={"PATH": os.defpath})
             t.adopt(child.pid)
-            note("children", child.pid)
+            note("children", f"{child.pid} {system.process(child.pid).started}")
             return os.urandom(4).hex()
 
         await t.history(10)
@@ -287,6 +289,11 @@ CHAPTERS = {
 }
 
 
+def live_children(runs):
+    """By their ids and start times, since an id that was noted minutes ago may be another process's by now."""
+    return {f"{each.pid} {each.started}" for each in system.live_processes()}.intersection(runs.notes("children"))
+
+
 def finish(keeper):
     """Give the run the answers that it waits for and nothing else. Every turn must then come to its proper end."""
     runs = keeper.runs
@@ -311,7 +318,7 @@ def finish(keeper):
         assert turn.get("failureRetries", 0) <= (id == "flaky" or id.startswith("tick-")), (
             f"an interruption was charged as a failure: {turn}"
         )
-    assert not any(is_alive(int(pid)) for pid in runs.notes("children")), "a child outlived its instance"
+    assert not live_children(runs), "a child outlived its instance"
     assert [entry["data"] for entry in journal.entries if entry["kind"] == "seeded"] == [{"n": 1}, {"n": 2}]
     assert (runs.dir / "work/notes/brief.txt").read_text() == "the brief"
     assert keeper.runs.record()["holder"] is None

@@ -18,7 +18,7 @@ import pytest
 from pidd_serve.run.layout import Layout
 from pidd_serve.run.record import read_store
 from tests.proof.ledger import Journal, Ledger, verify_ended
-from tests.proof.story import TURNS_APP
+from tests.proof.story import TURNS_APP, live_children
 from tests.support import Client, Stream, is_alive, until
 from tests.support.instances import http_client
 
@@ -173,7 +173,7 @@ def test_nothing_is_lost_repeated_or_stranded(rounds, runs, count):
     turns = journal.turns()
     assert {turn["state"] for turn in turns.values()} <= {"done", "aborted"}
     assert all(turn.get("failureRetries", 0) <= 1 for turn in turns.values()), "a deploy was charged as a failure"
-    assert not any(is_alive(int(pid)) for pid in runs.notes("children")[-50:]), "a child outlived its instance"
+    assert not live_children(runs), "a child outlived its instance"
     assert "Traceback" not in host.log()
     assert len(turns) > rounds, "the load was too light to show anything"
     for what, number in {
