@@ -108,8 +108,9 @@ BUGS = {
         "no such table|half migrated",
     ),
     "take-a-message-out-before-it-is-delivered": Bug(
-        "self._under_way[channel] = message, parcel",
-        r"\g<0>; self._context.store.post(lambda tx: outbox.remove(tx, message, Progress()))",
+        "on_receipt(await self._poster.post(parcel))",
+        # The post waits for the commit. If the two raced, the post could reach the receiver before every kill.
+        r"await context.store.commit(lambda tx: outbox.remove(tx, message, Progress())); \g<0>",
         f"{WEBHOOKS}[kill-after]",
         "webhooks of run",
     ),
