@@ -85,6 +85,7 @@ def _attempt(form: _Form, writable: Collection[str], caller: Caller, arguments: 
     """Make the change, if it is allowed."""
     fd = _open(caller, form, arguments)
     try:
+        caller.confirm()
         file = f"/proc/self/fd/{fd}"
         found = os.fstat(fd)
         if is_within_any(os.readlink(file), writable) or not found.st_nlink:  # The second: a memfd, say.

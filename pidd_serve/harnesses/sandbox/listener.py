@@ -19,6 +19,7 @@ from pidd_serve.harnesses.sandbox.syscalls import drop_capabilities
 AT_FDCWD: Final = -100
 
 _RECEIVE, _REPLY, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
+_IS_VALID: Final = 0x40082102
 _WAKE_ON_THIS_CPU: Final = 1
 _CONTINUE: Final = 1
 _REQUEST: Final = struct.Struct("QIIiIQ6Q")
@@ -53,14 +54,20 @@ class Caller:
         finally:
             os.close(fd)
 
+    def confirm(self) -> None:
+        """Raise if it waits no longer. What was read through `proc` may then be stale, or another process's."""
+        fcntl.ioctl(self._listener, _IS_VALID, struct.pack("Q", self._call_id))
+
     def _memory(self, address: int, most: int) -> bytes:
         fd = os.open(self.proc + b"/mem", os.O_RDONLY)
         try:
-            return os.pread(fd, most, address)
+            data = os.pread(fd, most, address)
         except (OSError, OverflowError):
             raise OSError(errno.EFAULT, "not mapped") from None
         finally:
             os.close(fd)
+        self.confirm()
+        return data
 
 
 # Given a call's arguments, it returns the call's result or raises its error. None leaves the call to the kernel.
