@@ -258,8 +258,10 @@ class HostedRun(Supervisor[ForkLaunch]):
         elsewhere = bool(failure and failure.code == HeldError.code)
         refused = failure and launch.started and not launch.opened and not elsewhere
         self._deaths_in_opening = self._deaths_in_opening + 1 if refused and launch.lost else 0
-        refused = refused and (not launch.lost or self._deaths_in_opening >= DEATHS_BEFORE_REFUSING)
-        await self._settle(failure.message if failure and refused else None, unsure=elsewhere)
+        # Only further instances can tell chance from a broken run, so they start even if nobody waits for them.
+        undecided = 0 < self._deaths_in_opening < DEATHS_BEFORE_REFUSING
+        problem = failure.message if failure and refused and not undecided else None
+        await self._settle(problem, unsure=elsewhere or undecided)
         resolve(launch.recorded, None)
         # A commit may have landed that the streams never heard of. The next instance tells them.
         self._due = self._due or (launch.lost and launch.opened and self.mirror.readers > 0)
