@@ -106,17 +106,23 @@ if (HERE / "down").exists():
     raise RuntimeError("no database")
 
 async def turn(t):
-    import lazy, loose.inner.deep
+    import lazy, loose.inner.deep, bare.empty.last.module
+    from bare import (
+        other,
+    )
+    named = importlib.import_module(other.__name__ + ".module")
     plugin = importlib.import_module("plugins." + t.text)
-    return " ".join(["v1", WORD, lazy.WORD, loose.inner.deep.WORD, plugin.WORD])
+    modules = lazy, loose.inner.deep, bare.empty.last.module, named, plugin
+    return " ".join(["v1", WORD, *(module.WORD for module in modules)])
 
 app = App(hook=Turns(turn, replay=True))
 """
 
 
 def write_modules(root, version):
-    for file in ("eager", "lazy", "loose/outer", "loose/inner/deep", "plugins/__init__", "plugins/hello"):
-        (root / file).parent.mkdir(exist_ok=True)
+    nested = "loose/outer", "loose/inner/deep", "bare/empty/last/module", "bare/other/module"
+    for file in ("eager", "lazy", "plugins/__init__", "plugins/hello", *nested):
+        (root / file).parent.mkdir(parents=True, exist_ok=True)
         (root / f"{file}.py").write_text(f"WORD = {version!r}")
 
 

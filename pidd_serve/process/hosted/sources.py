@@ -21,6 +21,8 @@ from pathlib import Path
 from typing import Any, Final
 
 _WORD: Final = re.compile(rb"[\w\x80-\xff]+")
+_DOTTED: Final = re.compile(rb"(?<![\w\x80-\xff])([\w\x80-\xff]++)\.(?=([\w\x80-\xff]++))")
+_FROM_IMPORT: Final = re.compile(rb"[ \t.]([\w\x80-\xff]++)[ \t]++import\b[ \t]*+(\([^()]*+|(?:\\\r?\n|.)*+)")
 _INIT: Final = "__init__.py"
 
 
@@ -113,33 +115,43 @@ class Sources:
     # What a turn may import later
 
     def _collect_the_rest(self) -> None:
-        """Any module or package whose name is a word in the pinned text. That finds `import_module("name")` too."""
-        named: dict[bytes, list[str]] = {}
+        """Any module or package whose name is in the pinned text. That finds `import_module("name")` too."""
+        named: dict[bytes, list[str]] = {}  # What is pinned once the text has its name.
         for entry in _entries(os.path.abspath(each) for each in sys.path if isinstance(each, str)):
             if self.is_own(entry.path) or self.is_own(f"{entry.path}/"):
                 named.setdefault(os.fsencode(entry.name.removesuffix(".py")), []).append(entry.path)
+        wanted = [os.path.dirname(path) for path in self._texts if os.path.basename(path) == _INIT]
         walked: set[str] = set()
-        for package in [os.path.dirname(path) for path in self._texts if os.path.basename(path) == _INIT]:
-            self._collect_tree(package, walked)
         scanned: set[str] = set()
-        while unscanned := self._texts.keys() - scanned:
-            scanned |= unscanned
-            for word in named.keys() & {word for path in unscanned for word in _WORD.findall(self._texts[path])}:
-                for path in named.pop(word):
-                    self._text_of(path) if path.endswith(".py") else self._collect_tree(path, walked)
+        names: set[bytes] = set()
+        while wanted or self._texts.keys() - scanned:
+            for path in wanted:
+                self._text_of(path) if path.endswith(".py") else self._collect_tree(path, walked, named)
+            names.update(*(_names_in(self._texts[path]) for path in self._texts.keys() - scanned))
+            scanned.update(self._texts)
+            wanted = [path for name in named.keys() & names for path in named.pop(name)]
 
-    def _collect_tree(self, dir: str, walked: set[str]) -> None:
-        """It goes no deeper than a directory that holds no Python, such as the host's own."""
+    def _collect_tree(self, dir: str, walked: set[str], named: dict[bytes, list[str]]) -> None:
+        """A directory that holds no Python may be the host's own, so what is below it must be named as `dir.below`."""
         if (real := os.path.realpath(dir)) in walked:
             return
         walked.add(real)
         entries = list(_entries([dir]))
         for entry in entries:
             self._text_of(entry.path)
-        if dir in self._directories:
-            for entry in entries:
-                if not entry.name.endswith(".py"):
-                    self._collect_tree(entry.path, walked)
+        has_python = dir in self._directories
+        for entry in (each for each in entries if not each.name.endswith(".py")):
+            if has_python:
+                self._collect_tree(entry.path, walked, named)
+            else:
+                named.setdefault(os.fsencode(f"{os.path.basename(dir)}.{entry.name}"), []).append(entry.path)
+
+
+def _names_in(text: bytes) -> set[bytes]:
+    """Its words, and `a.b` for each `a.b` or `from a import b`."""
+    pairs = _DOTTED.findall(text)
+    pairs += [(package, name) for package, listed in _FROM_IMPORT.findall(text) for name in _WORD.findall(listed)]
+    return {*_WORD.findall(text), *map(b".".join, pairs)}
 
 
 def _entries(dirs: Iterable[str]) -> Iterator[os.DirEntry[str]]:
