@@ -28,7 +28,7 @@ from pidd_serve.limits import CHUNK_BYTES, MAX_VALUE_BYTES
 from pidd_serve.protocol.codec import too_large
 from pidd_serve.run.layout import Layout
 from pidd_serve.turns.turn import Turn
-from pidd_serve.util.tasks import resolve
+from pidd_serve.util.tasks import finish_within, resolve
 
 T = TypeVar("T")
 
@@ -42,6 +42,9 @@ _GATE: Final = 'read -r pidd_gate && exec "$@"'
 # A process substitution, as in `exec > >(tee log)`, writes a moment after its shell has exited. Something that was
 # left in the background may hold the pipe for ever, so this is how long the output stays open after the exit.
 LATE_OUTPUT_S: Final = 1.0
+
+# When the instance stops, a child gets this long after the end of its input, and as long again after SIGTERM.
+LEAVE_WAIT_S: Final = 1.0
 
 # No child has a terminal, so an editor or a prompt would wait for ever. With `true`, git keeps the message that it
 # has prepared, as for a merge, and gives up a commit that has none.
@@ -201,6 +204,14 @@ class Child:
     def sandbox_hint(self, output: str) -> str:
         """If `output` of this child tells of something that the sandbox refuses, the flag that would allow it."""
         return self._sandbox.hint(output) if self.confined else ""
+
+    async def ask_to_exit(self) -> None:
+        """Give an idle server the chance to save what it holds in memory. `close` must follow."""
+        self.send(last=True)
+        if not await finish_within(LEAVE_WAIT_S, [self.exited]):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGTERM)  # The group, since a launcher may not pass it on.
+            await finish_within(LEAVE_WAIT_S, [self.exited])
 
     async def close(self) -> None:
         """Kill it, its group and whatever has its mark, and wait for their end. It may be called again."""

@@ -21,6 +21,7 @@ def bound(monkeypatch):
 
     for name in ("connection.CANCEL_WAIT_S", "connection.EXIT_WAIT_S", "prompt._PENDING_QUIET_S"):
         bound(name, HANG_S / 2)
+    monkeypatch.setattr("pidd_serve.harnesses.child.LEAVE_WAIT_S", HANG_S / 2)
     return bound
 
 

@@ -1,11 +1,13 @@
 """A small MCP server that misbehaves on request.
 
-Its arguments choose how: `modern`, `same-cursor`, `endless-cursor`, `bad-page`, `lists-once` or `no-tools`. The file
-that the variable MORE_TOOLS names has more tools to list.
+Its arguments choose how: `modern`, `same-cursor`, `endless-cursor`, `empty-cursor`, `bad-page`, `lists-once` or
+`no-tools`. The file that the variable MORE_TOOLS names has more tools to list. With `saves WHEN FILE`, it writes its
+pid to that file as it exits: `at-eof`, `at-sigterm`, or at once with `never`, which outlasts both.
 """
 
 import json
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -45,12 +47,24 @@ def page(cursor):
     tools = [{"name": name, "inputSchema": {"type": "object"}} for name in NAMES]
     if "same-cursor" in sys.argv or "endless-cursor" in sys.argv:
         return {"result": {"tools": tools, "nextCursor": "1" if "same-cursor" in sys.argv else str(seen["lists"])}}
+    if "empty-cursor" in sys.argv and cursor is None:
+        return {"result": {"tools": tools[:2], "nextCursor": ""}}
     if "no-tools" in sys.argv or ("lists-once" in sys.argv and "grown" in NAMES):
         return {"error": {"code": -32601, "message": "Method not found"}}
     if cursor and "bad-page" in sys.argv:
         return {"result": {"tools": "none"}}
-    return {"result": {"tools": tools[2:] + MORE} if cursor else {"tools": tools[:2], "nextCursor": "2"}}
+    return {"result": {"tools": tools[2:] + MORE} if cursor is not None else {"tools": tools[:2], "nextCursor": "2"}}
 
+
+def save(*_):
+    Path(sys.argv[-1]).write_text(str(os.getpid()))
+
+
+if "at-sigterm" in sys.argv:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(save()))
+elif "never" in sys.argv:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    save()
 
 ABOUT = {
     "capabilities": {} if "no-tools" in sys.argv else {"tools": {"listChanged": True}},
@@ -79,3 +93,7 @@ for line in sys.stdin:
         send(id=request["id"], result={"content": [{"type": "text", "text": use(params["name"], params["arguments"])}]})
     elif "id" in request:
         send(id=request["id"], error={"code": -32601, "message": "Method not found"})
+if "at-eof" in sys.argv:
+    save()
+elif "saves" in sys.argv:
+    time.sleep(600)

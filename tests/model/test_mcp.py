@@ -51,6 +51,14 @@ def test_a_server_that_dies_floods_or_hangs_is_replaced(serve, runs):
     assert not door.result(call("where"))[0]
 
 
+@pytest.mark.parametrize(("when", "wait_s"), [("at-eof", HANG_S / 2), ("at-sigterm", HANG_S / 8), ("never", 0.01)])
+def test_a_stop_lets_a_server_save_its_state_and_leaves_none_running(serve, tmp_path, monkeypatch, when, wait_s):
+    monkeypatch.setattr("pidd_serve.harnesses.child.LEAVE_WAIT_S", wait_s)
+    serve(mcp=[f"{SMALL} saves {when} {tmp_path}/saved"], approve="never").say(call("where"))
+    serve()
+    assert not is_alive(int((tmp_path / "saved").read_text()))
+
+
 def test_a_server_that_has_no_handshake_is_asked_for_its_versions(serve):
     assert serve(mcp=[f"{SMALL} modern"], approve="never").result(call("where")) == (False, os.getcwd())
 
@@ -103,6 +111,12 @@ def test_a_reply_that_breaks_the_protocol_ends_its_call_at_once_and_no_other(ser
 def test_a_list_that_never_ends_is_cut_and_its_tools_work(serve, provider, how, lists):
     assert json.loads(serve(mcp=[f"{SMALL} {how}"], approve="never").result(call("about"))[1])["lists"] == lists
     assert not any(name.startswith("mcp1") for name in provider.requests[0].tools)
+
+
+@pytest.mark.parametrize(("protocol", "goes_on"), [("handshake", False), ("modern", True)])
+def test_an_empty_cursor_ends_the_list_only_in_the_older_protocols(serve, provider, protocol, goes_on):
+    serve(mcp=[f"{SMALL} {protocol} empty-cursor"], approve="never").say(call("where"))
+    assert ("about" in provider.requests[0].tools) == goes_on
 
 
 def test_a_bad_page_or_a_server_with_no_tools_leaves_the_rest(serve, provider):

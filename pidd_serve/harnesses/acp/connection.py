@@ -24,7 +24,7 @@ M = TypeVar("M", bound=BaseModel)
 
 # How long an agent has to confirm a cancel before it is killed. It fits in an effect's default grace.
 CANCEL_WAIT_S: Final = 2.0
-# How long an agent has to save its session and exit, once its stdin or its stdout has closed.
+# How long an agent has to exit, once its stdout has closed.
 EXIT_WAIT_S: Final = 1.0
 # With more updates than this waiting for the journal, the agent waits too.
 _MAX_WAITING_UPDATES: Final = 64
@@ -115,8 +115,7 @@ class AgentConnection:
 
     async def leave(self) -> None:
         if await self.is_ready():
-            self.child.send(last=True)
-            await finish_within(EXIT_WAIT_S, [self.child.exited])
+            await self.child.ask_to_exit()
         await self.close()
 
     async def close(self) -> None:

@@ -18,7 +18,7 @@ from pydantic import ValidationError
 from pidd_serve.access.secrets import Secrets
 from pidd_serve.harnesses.model.limits import MAX_CALL_S
 from pidd_serve.harnesses.model.mcp_config import ServerConfig
-from pidd_serve.harnesses.model.mcp_listing import ListedTool, Listing
+from pidd_serve.harnesses.model.mcp_listing import ListedTool, Listing, is_modern
 from pidd_serve.harnesses.model.mcp_replies import call_result, cause_of
 from pidd_serve.harnesses.model.mcp_transport import Transport
 from pidd_serve.harnesses.model.repair import OUTCOME_UNKNOWN
@@ -65,7 +65,7 @@ class McpSession:
                 except BaseException:
                     self._changed = True
                     raise
-                if _is_modern(client) and not _announces_changes(client):
+                if is_modern(client) and not _announces_changes(client):
                     self._expires = time.monotonic() + ttl_s
         return self._tools
 
@@ -91,6 +91,11 @@ class McpSession:
         if answer.is_error:
             raise ToolError(content)
         return content
+
+    async def leave(self) -> None:
+        if self.alive:
+            await self._transport.leave()
+        await self.close()
 
     async def close(self) -> None:
         await self._transport.close()
@@ -138,7 +143,7 @@ class McpSession:
                 anyio.create_task_group() as tasks,
             ):
                 self.instructions = (client.instructions or "").strip()
-                if _is_modern(client) and _announces_changes(client):
+                if is_modern(client) and _announces_changes(client):
                     tasks.start_soon(self._watch, client)
                 resolve(self._client, client)
                 await self._transport.ended.wait()
@@ -180,10 +185,6 @@ class McpSession:
         cause = error.__cause__ if isinstance(error, ConnectionClosedError) else error
         if cause and not self._transport.fault:
             self._transport.fault = cause_of(cause)
-
-
-def _is_modern(client: Client) -> bool:
-    return client.session.discover_result is not None
 
 
 def _announces_changes(client: Client) -> bool:

@@ -60,7 +60,8 @@ class Listing:
                     tool.name, ListedTool(tool.name, tool.description or "", *with_plain_names(tool.input_schema))
                 )
             ttl_s = page.ttl_ms / 1000
-            if not page.next_cursor:
+            # Older servers may end a list with an empty cursor. Since July 2026 that is a cursor like any other.
+            if page.next_cursor is None or not (page.next_cursor or is_modern(client)):
                 break
             if page.next_cursor in cursors or len(cursors) >= MAX_MCP_PAGES:
                 self._warn("mcp list cut short", cause=f"its cursor repeats, or it has over {MAX_MCP_PAGES} pages")
@@ -75,7 +76,7 @@ class Listing:
         tools = [*filter(None, map(self._tool, listed))] if isinstance(listed, list) else listed
         kept = {"tools": tools, "resultType": "complete", "cacheScope": "private"}
         kept["ttlMs"] = max(ttl_ms, 0) if type(ttl_ms) is int else 0
-        return kept | ({"nextCursor": str(cursor)} if cursor else {})
+        return kept | ({"nextCursor": str(cursor)} if cursor or cursor == "" else {})
 
     def _tool(self, listed: Any) -> Json | None:
         key = json.dumps(listed)
@@ -101,3 +102,8 @@ class Listing:
             self._logged.add(said)
             shown = {name: quoted(text, self._secrets) for name, text in fields.items()}
             logs.warning(event, server=self._config.label, **shown)
+
+
+def is_modern(client: Client) -> bool:
+    """Whether the session uses the protocol of July 2026, or a later one."""
+    return client.session.discover_result is not None

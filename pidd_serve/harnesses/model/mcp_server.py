@@ -40,7 +40,12 @@ class McpServer:
         instructions = said and f"The {self._config.label} gives these instructions for its tools:\n{said}"
         return [self._spec(tool, instructions) for tool in listed]
 
-    async def close(self) -> None:
+    async def leave(self) -> None:
+        """For the instance's stop."""
+        if self._session:
+            await self._session.leave()
+
+    async def _drop_session(self) -> None:
         if self._session:
             await self._session.close()
             self._session = None
@@ -97,7 +102,7 @@ class McpServer:
             async with asyncio.timeout(MCP_START_S):
                 return session, await session.tools()
         except (ToolError, TimeoutError) as error:
-            await self.close()
+            await self._drop_session()
             if isinstance(error, TimeoutError):
                 raise ToolError(f"The MCP server did not list its tools within {MCP_START_S} s.") from None
             raise
@@ -106,7 +111,7 @@ class McpServer:
         from pidd_serve.harnesses.model.mcp_client import McpSession
         from pidd_serve.harnesses.model.mcp_transport import ChildTransport, HttpTransport, Transport
 
-        await self.close()
+        await self._drop_session()
         target = self._config.target
         transport: Transport
         if isinstance(target, Endpoint):

@@ -59,6 +59,10 @@ class Transport(abc.ABC):
         """How it ended, to follow "The MCP server"."""
         return f"failed. {self.fault or 'It closed the connection.'}"
 
+    async def leave(self) -> None:
+        """Tell an idle server that no more will come. `close` must follow."""
+        self.suspect = True
+
     async def close(self) -> None:
         self.ended.set()
 
@@ -80,6 +84,10 @@ class ChildTransport(Transport):
         if not self.fault and await finish_within(_EXIT_WAIT_S, [self._child.exited]):
             return self._child.epitaph()
         return await super().ending()
+
+    async def leave(self) -> None:
+        await super().leave()
+        await self._child.ask_to_exit()
 
     async def close(self) -> None:
         await super().close()

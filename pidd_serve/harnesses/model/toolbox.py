@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 from collections.abc import Sequence
 
@@ -29,7 +30,7 @@ class Toolbox:
             if name in self._built_in or name in self._functions:
                 raise UsageError(f"Two tools are named {name}. Rename one.")
             self._functions[name] = Lazy(function.spec)
-        self._servers = PerInstance(lambda: [McpServer(config, variables) for config in mcp], _close_all)
+        self._servers = PerInstance(lambda: [McpServer(config, variables) for config in mcp], _leave_all)
         self._server_secrets = [secret for config in mcp for secret in config.target.secrets()]
         self._has_servers = bool(mcp)
         programs = any(isinstance(config.target, Program) for config in mcp)
@@ -62,9 +63,8 @@ class Toolbox:
             lazy_module("pidd_serve.harnesses.model.mcp_client").get_now()
 
 
-async def _close_all(servers: Sequence[McpServer]) -> None:
-    for server in servers:
-        await server.close()
+async def _leave_all(servers: Sequence[McpServer]) -> None:
+    await asyncio.gather(*(server.leave() for server in servers))
 
 
 def _built_in(name: str, mcp: Sequence[ServerConfig], variables: Sequence[str]) -> Sequence[ToolSpec]:
