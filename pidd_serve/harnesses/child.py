@@ -28,7 +28,7 @@ from pidd_serve.limits import CHUNK_BYTES, MAX_VALUE_BYTES
 from pidd_serve.protocol.codec import too_large
 from pidd_serve.run.layout import Layout
 from pidd_serve.turns.turn import Turn
-from pidd_serve.util.tasks import finish_within, resolve
+from pidd_serve.util.tasks import finish_within, poll_until, resolve
 
 T = TypeVar("T")
 
@@ -207,11 +207,11 @@ class Child:
 
     async def ask_to_exit(self) -> None:
         """Give an idle server the chance to save what it holds in memory. `close` must follow."""
+        wait_s = min(LEAVE_WAIT_S, self._turn.options.abort_timeout / 3)  # The kill must fit in that time too.
         self.send(last=True)
-        if not await finish_within(LEAVE_WAIT_S, [self.exited]):
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, signal.SIGTERM)  # The group, since a launcher may not pass it on.
-            await finish_within(LEAVE_WAIT_S, [self.exited])
+        # The whole group is signalled and waited for, since a launcher may die at once and pass nothing on.
+        if not await finish_within(wait_s, [self.exited]) and _signal_group(self.pid, signal.SIGTERM):
+            await poll_until(lambda: not _signal_group(self.pid, 0), wait_s)
 
     async def close(self) -> None:
         """Kill it, its group and whatever has its mark, and wait for their end. It may be called again."""
@@ -320,6 +320,15 @@ def _shell_for(env: Mapping[str, str]) -> list[str]:
     """dash drops a variable with a name such as `app.mode`. bash passes it on, and with -p reads no start-up file."""
     plain = all(name.isascii() and name.isidentifier() for name in env)
     return ["/bin/sh"] if plain or not os.path.exists("/bin/bash") else ["/bin/bash", "-p"]
+
+
+def _signal_group(group: int, number: int) -> bool:
+    """Whether it had a member to take the signal."""
+    try:
+        os.killpg(group, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
 
 
 def _bytes_waiting(fd: int) -> int:

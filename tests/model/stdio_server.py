@@ -56,7 +56,8 @@ def page(cursor):
     return {"result": {"tools": tools[2:] + MORE} if cursor is not None else {"tools": tools[:2], "nextCursor": "2"}}
 
 
-def save(*_):
+def save():
+    time.sleep(0.1)  # Long enough for a kill that does not wait to come first.
     Path(sys.argv[-1]).write_text(str(os.getpid()))
 
 

@@ -51,10 +51,11 @@ def test_a_server_that_dies_floods_or_hangs_is_replaced(serve, runs):
     assert not door.result(call("where"))[0]
 
 
-@pytest.mark.parametrize(("when", "wait_s"), [("at-eof", HANG_S / 2), ("at-sigterm", HANG_S / 8), ("never", 0.01)])
+@pytest.mark.parametrize(("when", "wait_s"), [("at-eof", HANG_S), ("at-sigterm", HANG_S / 12), ("never", 0.01)])
 def test_a_stop_lets_a_server_save_its_state_and_leaves_none_running(serve, tmp_path, monkeypatch, when, wait_s):
     monkeypatch.setattr("pidd_serve.harnesses.child.LEAVE_WAIT_S", wait_s)
-    serve(mcp=[f"{SMALL} saves {when} {tmp_path}/saved"], approve="never").say(call("where"))
+    launcher = """sh -c '"$@"; exit' sh"""  # It stays the server's parent, and SIGTERM ends it at once.
+    serve(mcp=[f"{launcher} {SMALL} saves {when} {tmp_path}/saved"], approve="never").say(call("where"))
     serve()
     assert not is_alive(int((tmp_path / "saved").read_text()))
 
