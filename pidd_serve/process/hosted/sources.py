@@ -22,7 +22,8 @@ from typing import Any, Final
 
 _WORD: Final = re.compile(rb"[\w\x80-\xff]+")
 _DOTTED: Final = re.compile(rb"(?<![\w\x80-\xff])([\w\x80-\xff]++)\.(?=([\w\x80-\xff]++))")
-_FROM_IMPORT: Final = re.compile(rb"[ \t.]([\w\x80-\xff]++)[ \t]++import\b[ \t]*+(\([^()]*+|(?:\\\r?\n|.)*+)")
+_COMMENT_OR_CONTINUATION: Final = re.compile(rb"#.*|\\\r?\n")
+_FROM_IMPORT: Final = re.compile(rb"\bfrom[ \t]++([\w\x80-\xff.]++)[ \t]++import\b[ \t]*+(\([^()]*+|[^;\n]*+)")
 _INIT: Final = "__init__.py"
 
 
@@ -150,7 +151,8 @@ class Sources:
 def _names_in(text: bytes) -> set[bytes]:
     """Its words, and `a.b` for each `a.b` or `from a import b`."""
     pairs = _DOTTED.findall(text)
-    pairs += [(package, name) for package, listed in _FROM_IMPORT.findall(text) for name in _WORD.findall(listed)]
+    for package, listed in _FROM_IMPORT.findall(_COMMENT_OR_CONTINUATION.sub(b" ", text)):
+        pairs += [(package.rpartition(b".")[2], name) for name in _WORD.findall(listed)]
     return {*_WORD.findall(text), *map(b".".join, pairs)}
 
 
