@@ -91,6 +91,7 @@ def test_only_what_nothing_can_announce_is_polled():
     polling = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("pidd_serve/**/*.py") if _polls(path)}
     assert polling == {
         "pidd_serve/door/plain.py",  # A plain hook's busy().
+        "pidd_serve/harnesses/child.py",  # At a stop: the exit of what a child has started.
         "pidd_serve/host/registry.py",  # For a command: another process that starts or stops.
         "pidd_serve/run/redaction.py",  # For a command: another program that has the store open.
         "pidd_serve/run/children.py",  # The death of a process that is not our child.
