@@ -52,11 +52,14 @@ def cli(*args, env=None, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=HANG_S, env=clean_env(env), **options)
 
 
-def http_client(address, token=None, **options):
+def http_client(address, token=None, *, pooled=True, **options):
+    """A park under a supervisor can close a pooled connection just as it is reused. A new one waits for the wake."""
     path = address.removeprefix("unix:") if address.startswith("unix:") else None
+    limits = httpx.Limits(max_connections=100, max_keepalive_connections=20 if pooled else 0)
     return httpx.Client(
         base_url="http://localhost" if path else address,
-        transport=httpx.HTTPTransport(uds=path, verify=False),  # Loading certificates would double a test's time.
+        # Loading certificates would double a test's time.
+        transport=httpx.HTTPTransport(uds=path, verify=False, limits=limits),
         headers={"Authorization": f"Bearer {token}"} if token else {},
         timeout=HANG_S,
         trust_env=False,
@@ -67,9 +70,9 @@ def http_client(address, token=None, **options):
 class Client:
     """The door's routes."""
 
-    def __init__(self, address, token=None):
+    def __init__(self, address, token=None, *, pooled=True):
         self.address = address
-        self.http = http_client(address, token)
+        self.http = http_client(address, token, pooled=pooled)
         # Collecting an open stream takes the pool's lock, which deadlocks if it happens in the middle of a request.
         self._streams = []
 
@@ -129,7 +132,9 @@ class Instance(Client):
                     return json.loads(line)["address"]
             assert not exited, f"exit {self.process.returncode} before serving:\n{self.log()}"
 
-        super().__init__(until(serving, "the instance serves"), self._token)
+        super().__init__(
+            until(serving, "the instance serves"), self._token, pooled="supervise" not in self.process.args
+        )
         return self
 
     def log(self):

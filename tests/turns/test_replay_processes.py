@@ -200,7 +200,7 @@ def supervised(runs, source, *args):
     address = f"unix:{runs.root}/door.sock"
     runs.app(source + APP).spawn("--listen", address, "--park-threshold", "0.1", *args, command="supervise")
     until(lambda: (runs.root / "door.sock").exists() and runs.record())
-    return Client(address)
+    return Client(address, pooled=False)
 
 
 def test_a_park_waits_for_a_branch_that_is_busy_outside_a_verb(runs):
