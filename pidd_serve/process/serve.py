@@ -82,10 +82,19 @@ async def serve(dir: StrPath, app: App, options: Options, inheritance: Inheritan
             if periods != [None, None]:
                 instance.context.tasks.start(park_when_due(http, SocketEntrance(server), *periods))
 
-        def on_stop(_: object) -> None:
-            # Connections are left in the queue only if there will be an instance to take them.
-            if listener.inherited and not instance.failure and not (link and link.closing):
+        def hand_over() -> None:
+            """Connections are left in the queue only if there will be an instance to take them."""
+            if not listener.inherited or instance.failure or (link and link.closing):
+                server.resume_accepting()
+            elif link and not link.gone:
+                server.pause_accepting()  # After Ctrl-C, the supervisor's order may come later than the signal.
+            else:
                 server.stop_accepting()
+
+        def on_stop(_: object) -> None:
+            hand_over()
+            if link:
+                link.on_order = hand_over
             if instance.stop_asked.result() == "drain":
                 system.notify_host(inheritance.notify_socket, f"EXTEND_TIMEOUT_USEC={kill_after_s(options) * 1e6:.0f}")
 

@@ -80,13 +80,21 @@ class Server:
             self._attaching += 1
             self._tasks.start(self._attach(client))
 
-    def stop_accepting(self) -> None:
+    def pause_accepting(self) -> None:
         """On a socket that a host holds too, later connections queue for the next instance."""
         if self._accepting:
             self._accepting = False
             self._start_last_grace()
             self._loop.remove_reader(self._listener.socket.fileno())
-            self._listener.close()  # If the host has died, its successor needs the address.
+
+    def resume_accepting(self) -> None:
+        """Take `pause_accepting` back, unless `stop_accepting` has followed."""
+        self._accepting = self._listener.socket.fileno() >= 0
+        self._watch_listener()
+
+    def stop_accepting(self) -> None:
+        self.pause_accepting()
+        self._listener.close()  # If the host has died, its successor needs the address.
 
     def _make_room(self, cause: str | None) -> None:
         """Close the connections that have been idle or stalled for longest. New ones wait in the kernel's queue."""

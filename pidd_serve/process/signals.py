@@ -142,6 +142,7 @@ def _watch(instance: Instance, news: int, loop_fd: int, link: Lifeline | None) -
             if not (order := link.read_order()):
                 pipe.unregister(link.fd)
             loop.call_soon_threadsafe(instance.hurry if order == HURRY else lambda: instance.stop("drain"))
+            loop.call_soon_threadsafe(link.on_order)
             heard += _HURRY if order == HURRY else _STOPPING
         for byte in heard:
             item = bytes([byte])

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import select
 import socket
+from collections.abc import Callable
 from typing import Final
 
 from pidd_serve.protocol.codec import encode
@@ -33,6 +34,7 @@ class Lifeline:
 
     def __init__(self, fd: int) -> None:
         self.fd = fd
+        self.on_order: Callable[[], None] = lambda: None  # Called on the event loop after each `read_order`.
 
     def read_order(self) -> bytes:
         return b""
@@ -48,6 +50,7 @@ class SupervisorLink(Lifeline):
         self.socket = socket.socket(fileno=fd)
         self.socket.set_inheritable(False)
         self.closing = False  # The supervisor is stopping, so no instance will follow this one.
+        self.gone = False
 
     def report(self, **news: object) -> None:
         with contextlib.suppress(OSError):
@@ -58,6 +61,6 @@ class SupervisorLink(Lifeline):
         try:
             order = self.socket.recv(1)
         except OSError:
-            return b""
-        self.closing = self.closing or bool(order)
+            order = b""
+        self.closing, self.gone = self.closing or bool(order), not order
         return order

@@ -11,8 +11,9 @@ from pidd_serve import open_run
 from pidd_serve.run.layout import Layout
 from pidd_serve.util import clock
 from tests.host.apps import ERRANDS
-from tests.host.sockets import call
+from tests.host.sockets import Caller, call
 from tests.support import is_alive, until
+from tests.support.instances import Client
 
 pytestmark = pytest.mark.slow
 
@@ -99,6 +100,40 @@ def test_ctrl_c_reaches_both_processes_and_still_counts_once(runs):
     runs.open_gate("g")
     assert host.wait() == 0
     assert runs.data("door.turn", "r")[-1]["state"] == "done"
+
+
+def with_a_draining_instance(runs):
+    """A supervisor whose instance has had a signal of its own, and leaves new connections to the next."""
+    host = supervise(runs.app(ERRANDS), "--drain-timeout", "300")
+    connected = Client(host.address)
+    with connected.http:
+        connected.submit("r", "gate g")
+        runs.reached("g")
+        os.kill(runs.record()["holder"]["pid"], signal.SIGINT)
+        until(lambda: connected.submit("probe", whenBusy="reject").status_code == 503)
+    return host
+
+
+def test_clients_that_wait_for_the_next_instance_are_answered_once_none_is_coming(runs):
+    host = with_a_draining_instance(runs)
+    waiting = Caller(host.address).send("/submit", requestId="new", content="hello")
+    host.process.send_signal(signal.SIGINT)
+    assert waiting.reply()[1]["error"] == "PARKING"
+    runs.open_gate("g")
+    assert host.wait() == 0
+    assert runs.data("door.turn", "r")[-1]["state"] == "done"
+
+
+def test_a_draining_instance_frees_the_address_when_its_supervisor_dies(runs):
+    host = with_a_draining_instance(runs)
+    waiting = Caller(host.address).send("/status")
+    host.kill()
+    with pytest.raises(ConnectionError):
+        waiting.reply()
+    successor = runs.spawn("--listen", host.address, command="supervise")
+    until(lambda: " supervising " in successor.log())
+    runs.open_gate("g")
+    assert successor.ready().until_state("r", "done")
 
 
 def test_a_signal_drains_and_a_second_skips_the_wait(runs):
