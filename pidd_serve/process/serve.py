@@ -84,7 +84,7 @@ async def serve(dir: StrPath, app: App, options: Options, inheritance: Inheritan
 
         def hand_over() -> None:
             """Connections are left in the queue only if there will be an instance to take them."""
-            if not listener.inherited or instance.failure or (link and link.closing):
+            if not listener.inherited or instance.failure or (link and link.closing and not link.gone):
                 server.resume_accepting()
             elif link and not link.gone:
                 server.pause_accepting()  # After Ctrl-C, the supervisor's order may come later than the signal.
@@ -92,9 +92,9 @@ async def serve(dir: StrPath, app: App, options: Options, inheritance: Inheritan
                 server.stop_accepting()
 
         def on_stop(_: object) -> None:
-            hand_over()
             if link:
-                link.on_order = hand_over
+                link.on_order = hand_over  # First, since the watchdog's thread may be reading an order now.
+            hand_over()
             if instance.stop_asked.result() == "drain":
                 system.notify_host(inheritance.notify_socket, f"EXTEND_TIMEOUT_USEC={kill_after_s(options) * 1e6:.0f}")
 

@@ -102,7 +102,8 @@ def test_ctrl_c_reaches_both_processes_and_still_counts_once(runs):
     assert runs.data("door.turn", "r")[-1]["state"] == "done"
 
 
-def with_a_draining_instance(runs):
+@pytest.fixture
+def draining(runs):
     """A supervisor whose instance has had a signal of its own, and leaves new connections to the next."""
     host = supervise(runs.app(ERRANDS), "--drain-timeout", "300")
     connected = Client(host.address)
@@ -111,26 +112,35 @@ def with_a_draining_instance(runs):
         runs.reached("g")
         os.kill(runs.record()["holder"]["pid"], signal.SIGINT)
         until(lambda: connected.submit("probe", whenBusy="reject").status_code == 503)
-    return host
+        connected.status()  # The 503 can leave a loop turn before the instance stops accepting.
+    yield host
+    runs.open_gate("g")  # An orphan would wait there.
 
 
-def test_clients_that_wait_for_the_next_instance_are_answered_once_none_is_coming(runs):
-    host = with_a_draining_instance(runs)
-    waiting = Caller(host.address).send("/submit", requestId="new", content="hello")
-    host.process.send_signal(signal.SIGINT)
+def test_clients_that_wait_for_the_next_instance_are_answered_once_none_is_coming(runs, draining):
+    waiting = Caller(draining.address).send("/submit", requestId="new", content="hello")
+    draining.process.send_signal(signal.SIGINT)
     assert waiting.reply()[1]["error"] == "PARKING"
     runs.open_gate("g")
-    assert host.wait() == 0
+    assert draining.wait() == 0
     assert runs.data("door.turn", "r")[-1]["state"] == "done"
 
 
-def test_a_draining_instance_frees_the_address_when_its_supervisor_dies(runs):
-    host = with_a_draining_instance(runs)
-    waiting = Caller(host.address).send("/status")
-    host.kill()
-    with pytest.raises(ConnectionError):
-        waiting.reply()
-    successor = runs.spawn("--listen", host.address, command="supervise")
+@pytest.mark.parametrize("stopping", [False, True])
+def test_a_draining_instance_frees_the_address_when_its_supervisor_dies(runs, draining, stopping):
+    if stopping:
+        draining.process.terminate()
+        draining.status()
+    draining.kill()
+
+    def refused():
+        try:
+            Caller(draining.address).socket.close()
+        except ConnectionError:
+            return True
+
+    until(refused)
+    successor = runs.spawn("--listen", draining.address, command="supervise")
     until(lambda: " supervising " in successor.log())
     runs.open_gate("g")
     assert successor.ready().until_state("r", "done")
